@@ -1,0 +1,53 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+export CGO_ENABLED = 0
+
+GOLANGCI_LINT_VERSION = v2.15.0
+GOLANGCI_LINT = bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+C_SOURCES = $(wildcard bpf/*.[ch] testenv/peers/*.c)
+GENERATED = $(wildcard bpf/*_bpfel.* testenv/peers/*_bpfel.*)
+
+BPF_PACKAGES = clang-19 llvm-19 clang-format-19 libbpf-dev linux-libc-dev
+TEST_PACKAGES = iproute2 iputils-ping iperf3 ethtool tcpdump strace util-linux prometheus \
+	qemu-system-x86 busybox-static kmod xz-utils
+BENCH_PACKAGES = nftables iptables
+
+.PHONY: build demo test lint generate bench soak packages
+
+build:
+	go build -trimpath -ldflags '-X main.buildVersion=$(VERSION)' -o bin/xdplimit ./cmd/xdplimit
+
+demo: build
+	go build -o bin/demo ./testenv/demo
+	XDPLIMIT_TEST_BINARY=bin/xdplimit bin/demo
+
+# One package at a time, since some tests measure rates.
+test: packages lint
+	go test -count=1 -p 1 -parallel 4 ./...
+
+lint: packages $(GOLANGCI_LINT)
+	clang-format-19 --dry-run --Werror $(C_SOURCES)
+	go mod tidy -diff
+	go vet -tags guest ./...
+	$(GOLANGCI_LINT) run
+	@echo 'checking that the generated files are up to date'
+	@before=$$(sha256sum $(GENERATED)) && go generate . && echo "$$before" | sha256sum --check --quiet
+
+generate:
+	@scripts/install-packages $(BPF_PACKAGES)
+	go generate .
+
+bench: build
+	@scripts/install-packages $(BENCH_PACKAGES)
+	go build -o bin/bench ./testenv/bench
+	XDPLIMIT_TEST_BINARY=bin/xdplimit bin/bench $(ONLY)
+
+soak: packages
+	go test -count=1 -timeout 30m ./bpf ./loader/specialize -rapid.checks 5000
+	go test -count=1 ./testenv/vm -guest.checks 400
+	go test -count=1 -run '^$$' -fuzz . -fuzztime 2m ./controlplane/policy
+
+packages:
+	@scripts/install-packages $(BPF_PACKAGES) $(TEST_PACKAGES)
+
+$(GOLANGCI_LINT):
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

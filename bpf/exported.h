@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* bpf2go finds types in the object's BTF, which has only those that a variable refers to. */
+#pragma once
+
+#include "types.h"
+
+__hidden struct {
+	enum bounds bounds;
+	enum outcome outcome;
+	enum reserve reserve;
+	enum scope scope;
+	enum term term;
+	enum packet_flag packet_flag;
+	enum tag_bit tag_bit;
+	enum range_entry range_entry;
+	struct rule rule;
+	struct range_node range_node;
+	struct interface interface;
+	struct set set;
+	struct shared_bucket shared_bucket;
+	struct cpu_counters cpu_counters;
+} *exported_types;

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The straight-line parser for nearly all traffic. It makes no call and gives up on anything
+ * unusual, which the general parser then reads from the start.
+ */
+#pragma once
+
+#include "packet.h"
+
+/* A longer frame may go on in further buffers, which only a helper call can measure. */
+#define PLAIN_FRAME_BYTES (ETH_FRAME_LEN + 2 * sizeof(struct vlan_tag))
+
+/* `room` is what the IP header says is left. */
+static __always_inline bool parse_plain_transport(struct packet *packet, u32 protocol,
+                                                  const union transport *header, u32 room,
+                                                  const void *end)
+{
+	const void *start = header;
+
+	if (unlikely(room < UDP_HEADER_BYTES || start + UDP_HEADER_BYTES > end))
+		return false;
+	packet->source_port = header->source_port;
+	packet->port = header->port;
+
+	if (likely(protocol == IPPROTO_UDP)) {
+		packet->kind = IPPROTO_UDP;
+		return likely(!is_dhcp_port(packet->port, packet->ipv6));
+	}
+	if (likely(protocol == IPPROTO_TCP)) {
+		if (unlikely(room < TCP_HEADER_BYTES || start + TCP_HEADER_BYTES > end))
+			return false;
+		packet->kind = tcp_kind(header->tcp_flags);
+		return true;
+	}
+
+	packet->kind = protocol | KIND_NO_PORTS;
+	if (protocol == (packet->ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
+		return header->icmp_type == (packet->ipv6 ? ICMP6_ECHO_REQUEST : ICMP_ECHO_REQUEST);
+	return protocol == IPPROTO_GRE || protocol == IPPROTO_ESP;
+}
+
+static __always_inline bool parse_plain_ipv4(struct packet *packet, const struct iphdr *ip,
+                                             const void *end)
+{
+	const u8 version_4_without_options = 0x45;
+
+	if (unlikely((const void *)(ip + 1) > end || *(const u8 *)ip != version_4_without_options))
+		return false;
+
+	u32 length = bpf_ntohs(ip->tot_len);
+
+	if (unlikely(length < sizeof(*ip) || length > (u64)(end - (const void *)ip)))
+		return false;
+
+	/* Amplification floods are mostly fragments, so they belong on this path too. */
+	u32 fragment = ipv4_fragment_kind(ip);
+
+	take_ipv4_addresses(packet, ip);
+	if (unlikely(fragment & KIND_NO_PORTS)) {
+		packet->kind = ip->protocol | fragment;
+		packet->source_port = packet->port = 0;
+		return true;
+	}
+	if (!parse_plain_transport(packet, ip->protocol, (const void *)(ip + 1),
+	                           length - sizeof(*ip), end))
+		return false;
+	packet->kind |= fragment;
+	return true;
+}
+
+static __always_inline bool parse_plain_ipv6(struct packet *packet, const struct ipv6hdr *ip,
+                                             const void *end)
+{
+	if (unlikely((const void *)(ip + 1) > end || ip->version != 6))
+		return false;
+
+	u32 room = bpf_ntohs(ip->payload_len);
+
+	if (unlikely(room > (u64)(end - (const void *)(ip + 1))))
+		return false;
+
+	take_ipv6_addresses(packet, ip);
+	return parse_plain_transport(packet, ip->nexthdr, (const void *)(ip + 1), room, end);
+}
+
+/* Returns the ethertype, or zero, and points `next` at what follows the header. */
+static __always_inline __be16 parse_plain_ethernet(struct packet *packet, const void **next,
+                                                   const void *end)
+{
+	packet->length = end - *next;
+	*next += ETH_HLEN;
+	if (unlikely(*next + 2 * sizeof(struct vlan_tag) > end ||
+	             packet->length > PLAIN_FRAME_BYTES))
+		return 0;
+
+	__be16 ethertype = ((const __be16 *)*next)[-1];
+
+	if (likely(ethertype == bpf_htons(ETH_P_IP) || ethertype == bpf_htons(ETH_P_IPV6)))
+		return ethertype;
+	for (int tags = 0; tags < 2 && is_vlan(ethertype); tags++) {
+		ethertype = ((const struct vlan_tag *)*next)->ethertype;
+		*next += sizeof(struct vlan_tag);
+	}
+	return ethertype;
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The maps. Each is an array of one large value, which the program addresses directly, with no
+ * lookup. The loader sets the size of those that end in an open array.
+ */
+#pragma once
+
+#include "types.h"
+
+/* Fresh and frozen for each published policy. */
+const struct config config_value SEC(".rodata.config") __attribute__((used));
+const u64 tables SEC(".rodata.tables");
+
+/* Pinned, and shared by every policy. */
+u64 buckets SEC(".data.buckets");
+u64 counters SEC(".data.counters");
+
+/* Read in place of the kernel's clocks by a replay. */
+volatile u64 supplied_time_ns SEC(".data.clock");
+
+struct bucket_table {
+	struct shared_bucket shared[SHARED_SLOTS];
+	struct way ways[];
+};
+
+/* The address of a map, with its declared size and contents hidden from the compiler. */
+#define MAP_ADDRESS(name)                                                                          \
+	({                                                                                         \
+		void *address;                                                                     \
+		asm volatile("%0 = " #name " ll" : "=r"(address));                                 \
+		address;                                                                           \
+	})
+
+#define config (*(const struct config *)MAP_ADDRESS(config_value))
+
+/* The mask shows the verifier that any offset stays inside the tables. */
+static __always_inline const void *table_at(u64 offset)
+{
+	return MAP_ADDRESS(tables) + (offset & config.table_mask);
+}
+
+static __always_inline struct bucket_table *bucket_table(void)
+{
+	return MAP_ADDRESS(buckets);
+}

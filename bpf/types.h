@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Every type that Go shares with the kernel. The Go side is generated from this file. */
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+typedef __s64 s64;
+
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+
+enum bounds {
+	MAX_RULES = 1024,
+	/* Twice MAX_RULES, since the outgoing and the incoming policy both run during a swap. */
+	RULE_SLOTS = 2048,
+	INTERFACE_SLOTS = 128,
+	OUTCOME_SLOTS = 16,
+	SHARED_SLOTS = RULE_SLOTS + 64,
+	WAYS = 4,
+	/* Steps of the walk through a packet's rules that run without a call. */
+	INLINE_STEPS = 3,
+	/* The most bytes that the program reads from one offset into the tables. */
+	TABLE_REACH = 256,
+};
+
+/* What became of a packet. The values index pinned counters: append, never renumber. */
+enum outcome {
+	PASS_ADMITTED,
+	PASS_NOT_IP,
+	PASS_ESSENTIAL,
+	PASS_DRY_RUN,
+	PASS_MALFORMED,
+	DROP_RATE_LIMIT = 8,
+	DROP_MALFORMED,
+};
+#define FIRST_DROP DROP_RATE_LIMIT
+
+/* Each kind of packet that keeps the host on the network has a budget of its own. */
+enum reserve {
+	RESERVE_NEIGHBOUR,
+	RESERVE_MULTICAST,
+	RESERVE_DHCP,
+	RESERVE_PATH_MTU,
+	RESERVES,
+};
+
+enum scope {
+	PER_SOURCE,
+	PER_DESTINATION,
+	PER_ALL,
+};
+
+/* The parts of a packet that a policy can match on. */
+enum term {
+	TERM_KIND,
+	TERM_PORT,
+	TERM_SOURCE_PORT,
+	TERM_SOURCE,
+	TERM_DESTINATION,
+	TERM_INTERFACE,
+	TERMS,
+};
+
+/* A packet's kind is its IP protocol number with these flags. */
+enum packet_flag {
+	KIND_NEW = 1 << 8,
+	KIND_FRAGMENT = 1 << 9,
+	KIND_NO_PORTS = 1 << 10,
+	KINDS = 1 << 11,
+};
+
+/*
+ * A tag is a keyed hash whose low bits say how to read the bucket's timestamp, so that a packet
+ * under one rule can judge the buckets of another.
+ */
+enum tag_bit {
+	TAG_REFUSED = 1 << 0, /* the bucket has refused a packet */
+	TAG_PRECISE = 1 << 1, /* the nanosecond clock, else jiffies */
+	TAG_FINE = 1 << 3,    /* time counts in 1/256 ns, else ns; the value is the shift */
+	TAG_WEIGHT_SHIFT = 4, /* six bits: debt >> weight is in packets, 2^20 to a packet */
+	TAG_TRAITS = (1 << 10) - 1,
+	TAG_HOME_SHIFT = 36, /* (tag >> this) & config.way_mask is the offset of its home way */
+};
+
+/* A token bucket's parameters, in its clock's units. */
+struct meter {
+	u64 cost;     /* of a packet; or of a byte, shifted left by cost_shift */
+	u64 limit;    /* the debt of a drained bucket */
+	u64 horizon;  /* a larger debt is impossible, so it is a timestamp in the past */
+	u64 max_cost; /* a dearer packet is refused even by a full bucket */
+	u32 traits;   /* enum tag_bit, with TAG_REFUSED set */
+	u8 per_byte;
+	u8 cost_shift;
+	u8 pad[2];
+};
+
+/* How one address family maps to a rule's buckets. Masks are in network order. */
+struct keying {
+	u64 mask[2];
+	u64 seed; /* secret; also tells rules and families apart */
+	u64 pad;
+};
+
+struct rule {
+	struct keying keying[2]; /* IPv4, IPv6 */
+	struct meter meter;
+	u16 counter_slot;
+	u16 shared_slot;
+	u8 scope;
+	u8 dry_run;
+	u8 pad[18];
+};
+
+/* An entry in a range index is the table offset of a value, or of a node with this bit set. */
+enum range_entry {
+	RANGE_NODE = 1 << 0,
+};
+
+/*
+ * One step of a range index. Entry 0 serves keys below `base`, each following entry 2^shift keys,
+ * and entry `last` all that remain.
+ */
+struct range_node {
+	u64 base;
+	u32 entries;
+	u16 last;
+	u8 shift;
+	u8 low_half; /* step on the low 64 bits of an IPv6 address */
+};
+
+struct interface {
+	u32 row;
+	u32 counter_slot;
+};
+
+/*
+ * Load-time constants. Offsets point into the tables, which start with the policy's rules.
+ * A row is a bitmap of the rules that accept one value of one term.
+ */
+struct config {
+	u64 hash_keys[2]; /* secret, odd */
+	u64 tick_ns;
+	u32 cpus;
+	u32 way_mask;
+	u32 table_mask;
+
+	u32 rule_count;
+	u32 max_steps;       /* no walk through the matches is longer */
+	u32 row_terms;       /* a bit for each term that selects a row */
+	u32 lead_term;       /* the bit of the term, if any, that selects a list of u16 rules */
+	u32 kinds;           /* u32 rows[KINDS] */
+	u32 ports;           /* u32 rows[65536], indexed in network order */
+	u32 source_ports;    /* likewise */
+	u32 sources[2];      /* range index of rows, by family */
+	u32 destinations[2]; /* likewise */
+	u32 interfaces;      /* range index of struct interface, by ifindex */
+	u32 address_depth;
+	u32 interface_depth;
+	u32 reserves; /* struct rule[RESERVES][2]: per source, then for all */
+
+	/* Whether any rule uses the feature, so that the verifier can remove it. */
+	u8 enforces;
+	u8 any_per_byte;
+	u8 any_max_cost;
+	u8 any_dry_run;
+	u8 any_precise;
+	u8 any_long_prefix;
+	u8 any_per_destination;
+	u8 any_per_all;
+	u8 supplied_clock;
+
+	u8 bit_positions[64]; /* by de Bruijn index; see take_lowest_bit */
+};
+
+/*
+ * A bucket is the time at which it will be full again, plus its tag. Read with any other tag
+ * the sum is noise, far past the horizon, so no race can hand one source another's debt.
+ */
+struct way {
+	u64 tag;
+	u64 full_at;
+};
+
+struct set {
+	struct way ways[WAYS];
+};
+
+/* Padded to a cache line, since every CPU writes it. */
+struct shared_bucket {
+	u64 full_at;
+	u64 pad[7];
+};
+
+struct traffic {
+	u64 packets;
+	u64 bytes;
+};
+
+struct rule_counters {
+	u64 passed;
+	u64 dropped;
+	u64 would_drop;
+	u64 spare;
+};
+
+struct cpu_counters {
+	struct traffic interfaces[INTERFACE_SLOTS][OUTCOME_SLOTS];
+	struct rule_counters rules[RULE_SLOTS];
+	u64 evictions;
+	u64 spare[15];
+};

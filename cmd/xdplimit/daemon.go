@@ -1,0 +1,50 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/sys/unix"
+
+	"xdplimit/controlplane/daemon"
+)
+
+func daemonCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "daemon",
+		Usage: "serve metrics, follow a policy file and keep interfaces attached",
+		Description: "Stopping the daemon does not stop enforcement.\n\n" +
+			"Example: xdplimit daemon --config /etc/xdplimit/policy.yaml --interface eth0",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "config", Usage: "apply the policy `FILE` when it changes, and on SIGHUP"},
+			&cli.StringSliceFlag{Name: "interface", Usage: "attach `IFACE`, besides those already stored"},
+			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:9473", Usage: "serve /metrics on `ADDRESS`"},
+		},
+		Action: runDaemon,
+	}
+}
+
+func runDaemon(c *cli.Context) (err error) {
+	log := slog.New(slog.NewTextHandler(c.App.ErrWriter, nil))
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, unix.SIGHUP)
+	ctx, stop := signal.NotifyContext(c.Context, unix.SIGINT, unix.SIGTERM)
+	defer stop()
+
+	d := daemon.Daemon{Instance: instanceOf(c), Interfaces: c.StringSlice("interface"), Listen: c.String("listen"), Reload: reload, Log: log}
+	d.Instance.Warn = func(message string) { log.Warn(message) }
+	if _, _, err := net.SplitHostPort(d.Listen); err != nil {
+		return usageError(fmt.Sprintf("bad --listen %q: write HOST:PORT, such as 127.0.0.1:9473", d.Listen))
+	}
+	if path := c.String("config"); path != "" {
+		if d.ConfigPath, err = filepath.Abs(path); err != nil {
+			return err
+		}
+	}
+	return d.Run(ctx)
+}

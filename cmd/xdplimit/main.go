@@ -1,0 +1,115 @@
+// Command xdplimit limits packet rates in the kernel, at XDP.
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/sys/unix"
+
+	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/policy"
+	"xdplimit/controlplane/replay"
+	"xdplimit/controlplane/store"
+	"xdplimit/loader"
+)
+
+const (
+	exitFailed   = 1
+	exitBadInput = 2
+)
+
+const (
+	defaultStateDir = "/var/lib/xdplimit"
+	defaultPinDir   = "/sys/fs/bpf/xdplimit"
+)
+
+func main() {
+	app := newApp()
+	args, err := flagsFirst(app, os.Args)
+	if err == nil {
+		err = app.Run(args)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "xdplimit:", withRemedy(err))
+		os.Exit(exitCode(err))
+	}
+}
+
+func newApp() *cli.App {
+	app := &cli.App{
+		Name:  "xdplimit",
+		Usage: "limit packet rates in the kernel, at XDP",
+		Commands: []*cli.Command{
+			attachCommand(), detachCommand(), statusCommand(), ruleCommand(), applyCommand(),
+			checkCommand(), policyCommand(), replayCommand(), daemonCommand(), versionCommand(),
+		},
+		Flags:          instanceFlags(),
+		Version:        version(),
+		Action:         needsSubcommand,
+		OnUsageError:   onUsageError,
+		ExitErrHandler: func(*cli.Context, error) {}, // main reports every error
+	}
+	prepare(app.Commands)
+	return app
+}
+
+func prepare(commands []*cli.Command) {
+	for _, command := range commands {
+		command.Flags = append(command.Flags, instanceFlags()...)
+		command.OnUsageError, command.HideHelpCommand = onUsageError, true
+		if command.Action == nil {
+			command.Action = needsSubcommand
+		} else if command.ArgsUsage == "" {
+			command.Before = func(c *cli.Context) error { return wantArgs(c, 0) }
+		}
+		prepare(command.Subcommands)
+	}
+}
+
+func instanceFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "state-dir", EnvVars: []string{"XDPLIMIT_STATE_DIR"}, Value: defaultStateDir, Usage: "`DIR` of the stored policy"},
+		&cli.StringFlag{Name: "pin-dir", EnvVars: []string{"XDPLIMIT_PIN_DIR"}, Value: defaultPinDir, Usage: "`DIR` of the kernel's state, on a bpffs"},
+	}
+}
+
+func instanceOf(c *cli.Context) instance.Instance {
+	return instance.Instance{
+		Store:   store.Dir(cmp.Or(c.String("state-dir"), defaultStateDir)),
+		Pins:    loader.Pins(cmp.Or(c.String("pin-dir"), defaultPinDir)),
+		Version: version(),
+		Warn:    func(message string) { warn(c, message) },
+	}
+}
+
+func exitCode(err error) int {
+	_, badUsage := errors.AsType[usageError](err)
+	_, badPolicy := errors.AsType[*policy.Error](err)
+	_, unknownHelpTopic := errors.AsType[cli.ExitCoder](err)
+	if badUsage || badPolicy || unknownHelpTopic ||
+		errors.Is(err, instance.ErrBadRequest) || errors.Is(err, loader.ErrBadDevice) || errors.Is(err, replay.ErrBadCapture) {
+		return exitBadInput
+	}
+	return exitFailed
+}
+
+// withRemedy returns the error as one line, with a remedy if any call could have met it.
+func withRemedy(err error) string {
+	message := strings.ReplaceAll(err.Error(), "\n", "; ")
+	if errors.Is(err, unix.ENOSPC) {
+		return message + ": free some space and repeat the command"
+	}
+	if !errors.Is(err, fs.ErrPermission) {
+		return message
+	}
+	if missing := loader.CheckPrivileges(); missing != nil {
+		return message + "; " + missing.Error()
+	}
+	return message + ": run it as root, or as the owner of the state and pin directories"
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/urfave/cli/v2"
+
+	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/policy"
+	"xdplimit/controlplane/replay"
+)
+
+func jsonFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "json", Usage: "print JSON", DisableDefaultText: true}
+}
+
+type report interface {
+	instance.Status | replay.Report | policy.Policy | []policy.Effective | checkReport | versionReport
+}
+
+// show prints the report as JSON if that was asked for, and else as text.
+func show[T report](c *cli.Context, value T, text func(out io.Writer)) error {
+	var out strings.Builder
+	if c.Bool("json") {
+		encoder := json.NewEncoder(&out)
+		encoder.SetIndent("", "  ")
+		if err := encoder.Encode(value); err != nil {
+			return fmt.Errorf("encode result: %w", err)
+		}
+	} else {
+		text(&out)
+	}
+	_, err := io.WriteString(c.App.Writer, out.String())
+	return err
+}
+
+func warn(c *cli.Context, message string) {
+	fmt.Fprintln(c.App.ErrWriter, "warning:", message)
+}
+
+// showChange prints what a change did, or "unchanged", and warns of what will not take effect.
+func showChange(c *cli.Context, result instance.Result, lines ...string) {
+	if !result.Changed {
+		lines = slices.Insert(lines, 0, "unchanged")
+	}
+	fmt.Fprintln(c.App.Writer, strings.Join(lines, "\n"))
+
+	if len(result.State.Interfaces) == 0 {
+		warn(c, "no interface is attached, so the policy is only stored: run `xdplimit attach IFACE`")
+		return
+	}
+	for _, wanted := range result.State.Interfaces {
+		if _, attached := result.Modes[wanted.Name]; !attached {
+			warn(c, notAttached(wanted.Name))
+		}
+	}
+	for _, rule := range result.State.Policy.Rules {
+		if named := rule.Match.Interfaces; len(named) > 0 && !slices.ContainsFunc(named, result.State.Has) {
+			warn(c, fmt.Sprintf("rule %s matches nothing until you attach %s", rule.Name, strings.Join(named, " or ")))
+		}
+	}
+}
+
+func notAttached(name string) string {
+	return fmt.Sprintf("%s is not attached, since its device went away or the host restarted: "+
+		"run `xdplimit attach %[1]s`, or the daemon, which does so by itself", name)
+}
+
+func table(out io.Writer, rows [][]string) {
+	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
+	}
+	columns.Flush()
+}
+
+func count(n uint64) string {
+	return strconv.FormatUint(n, 10)
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

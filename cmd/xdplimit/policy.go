@@ -1,0 +1,64 @@
+package main
+
+import (
+	"io"
+
+	"github.com/urfave/cli/v2"
+
+	"xdplimit/controlplane/policy"
+)
+
+func policyCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "policy",
+		Usage: "show the stored policy",
+		Subcommands: []*cli.Command{{
+			Name:        "show",
+			Usage:       "print the stored policy, in a form that apply takes",
+			Description: "Example: xdplimit policy show > policy.yaml",
+			Flags:       []cli.Flag{jsonFlag()},
+			Action:      showPolicy,
+		}},
+	}
+}
+
+func showPolicy(c *cli.Context) error {
+	p, err := storedPolicy(c)
+	if err != nil {
+		return err
+	}
+	document, err := p.YAML()
+	if err != nil {
+		return err
+	}
+	return show(c, p, func(out io.Writer) { _, _ = out.Write(document) })
+}
+
+func storedPolicy(c *cli.Context) (policy.Policy, error) {
+	target := instanceOf(c)
+	target.Settle()
+	return target.Policy()
+}
+
+func fileFlag() cli.Flag {
+	return &cli.StringFlag{Name: "file", Aliases: []string{"f"}, Usage: "the policy `FILE`, YAML or JSON; - is standard input"}
+}
+
+func policyFromFile(c *cli.Context) (policy.Policy, error) {
+	var document []byte
+	var err error
+	name := c.String("file")
+	switch name {
+	case "":
+		err = badUsage(c, "name the policy with -f FILE")
+	case "-":
+		name = "standard input"
+		document, err = policy.Read(name, c.App.Reader)
+	default:
+		document, err = policy.ReadFile(name)
+	}
+	if err != nil {
+		return policy.Policy{}, err
+	}
+	return policy.Parse(name, document)
+}

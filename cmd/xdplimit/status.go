@@ -1,0 +1,72 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/policy"
+)
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "status",
+		Usage:       "show interfaces, rules and counters",
+		Description: "Example: xdplimit status --json",
+		Flags:       []cli.Flag{jsonFlag()},
+		Action: func(c *cli.Context) error {
+			target := instanceOf(c)
+			target.Settle()
+			status, err := target.Status()
+			if err != nil {
+				return err
+			}
+			return show(c, status, func(out io.Writer) { printStatus(out, status) })
+		},
+	}
+}
+
+func printStatus(out io.Writer, status instance.Status) {
+	switch {
+	case status.Enforcing:
+		fmt.Fprintln(out, "enforcing")
+	case slices.ContainsFunc(status.Interfaces, func(i instance.InterfaceStatus) bool { return i.Attached }):
+		fmt.Fprintln(out, "counting only: no rule drops packets")
+	default:
+		fmt.Fprintln(out, "not attached: run `xdplimit attach IFACE`")
+	}
+
+	var notes []string
+	rows := [][]string{{"INTERFACE", "MODE", "PASSED", "DROPPED"}}
+	for _, device := range status.Interfaces {
+		mode := string(device.Mode)
+		if !device.Attached {
+			mode, notes = "detached", append(notes, notAttached(device.Name))
+		}
+		rows = append(rows, []string{device.Name, mode, count(device.Passed), count(device.Dropped)})
+	}
+	if len(rows) > 1 {
+		fmt.Fprintln(out)
+		table(out, rows)
+	}
+	ruleCountsTable(out, status.Rules)
+
+	daemon := "not running"
+	if status.DaemonRunning {
+		daemon = "running"
+	}
+	fmt.Fprintf(out, "\nbuckets: room for %d in %v, %d evicted\ndaemon: %s\n",
+		status.Buckets.Capacity, policy.Memory(status.Buckets.Bytes), status.Buckets.Evictions, daemon)
+	if status.Config != nil && status.Config.Drifted {
+		notes = append(notes, fmt.Sprintf("the policy has drifted from %s: send the daemon SIGHUP to apply the file", status.Config.Path))
+	}
+	if status.Version != "" && status.Version != version() {
+		notes = append(notes, fmt.Sprintf("the running program is from version %s: the next change or daemon start replaces it", status.Version))
+	}
+	for _, note := range notes {
+		fmt.Fprintln(out, note)
+	}
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"xdplimit/controlplane/policy"
+)
+
+// usageError is a mistake on the command line.
+type usageError string
+
+func (e usageError) Error() string { return string(e) }
+
+func badUsage(c *cli.Context, problem string) error {
+	return usageError(fmt.Sprintf("%s: see `%s --help`", problem, c.Command.HelpName))
+}
+
+func onUsageError(c *cli.Context, err error, _ bool) error {
+	name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
+	if !unknown {
+		return badUsage(c, err.Error())
+	}
+	var names []string
+	for _, flag := range c.Command.Flags {
+		names = append(names, flag.Names()...)
+	}
+	if nearest := policy.Nearest(name, names); nearest != "" {
+		return usageError(fmt.Sprintf("unknown flag --%s: did you mean --%s?", name, nearest))
+	}
+	return badUsage(c, "unknown flag --"+name)
+}
+
+func needsSubcommand(c *cli.Context) error {
+	var names []string
+	for _, command := range c.Command.Subcommands {
+		names = append(names, command.Name)
+	}
+	if !c.Args().Present() {
+		return badUsage(c, "name a command ("+strings.Join(names, ", ")+")")
+	}
+	if nearest := policy.Nearest(c.Args().First(), names); nearest != "" {
+		return usageError(fmt.Sprintf("unknown command %q: did you mean %q?", c.Args().First(), nearest))
+	}
+	return badUsage(c, fmt.Sprintf("unknown command %q", c.Args().First()))
+}
+
+func wantArgs(c *cli.Context, count int) error {
+	switch {
+	case c.NArg() > count:
+		return badUsage(c, fmt.Sprintf("unexpected argument %q", c.Args().Get(count)))
+	case c.NArg() < count:
+		return badUsage(c, "missing "+c.Command.ArgsUsage)
+	}
+	return nil
+}
+
+// flagsFirst reorders a command line to command, flags, arguments. urfave/cli stops reading flags
+// at the first argument, and reads a flag only at the level that it follows.
+func flagsFirst(app *cli.App, args []string) ([]string, error) {
+	path, commands, known := args[:1:1], app.Commands, app.Flags
+	var flags, arguments []string
+	for i := 1; i < len(args); i++ {
+		arg := args[i]
+		switch at := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(arg) }); {
+		case arg == "--":
+			arguments, i = append(arguments, args[i+1:]...), len(args)
+		case len(arg) > 1 && arg[0] == '-':
+			flags = append(flags, arg)
+			if takesValue(known, strings.TrimLeft(arg, "-")) {
+				if i++; i == len(args) {
+					return nil, usageError("flag " + arg + " needs a value")
+				}
+				flags = append(flags, args[i])
+			}
+		case at >= 0 && len(arguments) == 0:
+			path, known, commands = append(path, arg), commands[at].Flags, commands[at].Subcommands
+		default:
+			arguments = append(arguments, arg)
+		}
+	}
+
+	// The flags of an unknown command would only hide that it is unknown.
+	if len(commands) > 0 && len(arguments) > 0 {
+		return slices.Concat(path, arguments), nil
+	}
+	if slices.Contains(flags, "--help") || slices.Contains(flags, "-h") {
+		return append(path, "--help"), nil
+	}
+	return slices.Concat(path, flags, []string{"--"}, arguments), nil
+}
+
+func takesValue(flags []cli.Flag, name string) bool {
+	return slices.ContainsFunc(flags, func(flag cli.Flag) bool {
+		documented, ok := flag.(cli.DocGenerationFlag)
+		return ok && documented.TakesValue() && slices.Contains(flag.Names(), name)
+	})
+}

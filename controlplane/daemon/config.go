@@ -1,0 +1,93 @@
+package daemon
+
+import (
+	"errors"
+	"runtime/debug"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
+
+	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/metrics"
+	"xdplimit/controlplane/policy"
+)
+
+// configFile follows the policy file. Polling its name sees every way of replacing it, symlinks included.
+type configFile struct {
+	Daemon
+	applied prometheus.Gauge
+	// seen is the file at the last poll, and tried at the last attempt to apply it.
+	seen, tried stamp
+	// unlucky means that the last attempt failed through no fault of the file.
+	unlucky bool
+}
+
+// stamp changes whenever a file does. It is zero for a missing file.
+type stamp struct {
+	inode   uint64
+	size    int64
+	changed unix.Timespec
+}
+
+func newConfigFile(d Daemon) *configFile {
+	return &configFile{Daemon: d, applied: prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "xdplimit_config_last_reload_successful", Help: "Whether the last attempt to apply the daemon's file succeeded.",
+	})}
+}
+
+func (c *configFile) stamp() stamp {
+	var stat unix.Stat_t
+	if unix.Stat(c.ConfigPath, &stat) != nil {
+		return stamp{}
+	}
+	return stamp{stat.Ino, stat.Size, stat.Ctim}
+}
+
+// poll applies a changed file once it has stood still for one interval, since the first half of a
+// policy is often a valid policy.
+func (c *configFile) poll() {
+	now := c.stamp()
+	if now == c.seen && now != c.tried {
+		c.applyAndLog(false)
+	}
+	c.seen = now
+}
+
+func (c *configFile) retry() {
+	if c.unlucky && c.stamp() == c.tried {
+		c.applyAndLog(false)
+	}
+}
+
+func (c *configFile) reload() {
+	if c.ConfigPath == "" {
+		c.Log.Info("nothing to reload: the daemon has no --config")
+		return
+	}
+	c.applyAndLog(true)
+}
+
+func (c *configFile) applyAndLog(force bool) {
+	err := c.apply(force)
+	_, invalid := errors.AsType[*policy.Error](err)
+	if c.unlucky = err != nil && !invalid; err != nil {
+		c.Log.Error("policy file not applied; the last good policy stays", "error", err)
+	}
+	debug.FreeOSMemory()
+}
+
+func (c *configFile) apply(force bool) (err error) {
+	defer func() { c.applied.Set(metrics.Bool(err == nil)) }()
+	config := instance.Config{Path: c.ConfigPath, Force: force}
+	if c.ConfigPath != "" {
+		c.tried = c.stamp()
+		if config.Contents, err = policy.ReadFile(c.ConfigPath); err != nil {
+			return err
+		}
+	}
+	result, overwritten, err := c.Instance.ApplyConfig(config)
+	if err == nil && c.ConfigPath != "" && (result.Changed || force) {
+		c.Log.Info("policy file applied", "path", c.ConfigPath, "rules", len(result.State.Policy.Rules), "overwrote", overwritten)
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package instance
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"xdplimit/controlplane/store"
+	"xdplimit/loader"
+	"xdplimit/maps"
+)
+
+// Attach attaches all of the interfaces or none, with the policy edited first if edit is not nil.
+// It also returns the devices, whose names may differ from the alternative names given.
+func (i Instance) Attach(names []string, mode loader.Mode, edit Edit) (Result, []loader.Device, error) {
+	var devices []loader.Device
+	for _, name := range names {
+		device, err := loader.FindDevice(name)
+		if err != nil {
+			return Result{}, nil, err
+		}
+		if !slices.ContainsFunc(devices, func(d loader.Device) bool { return d.Index == device.Index }) {
+			devices = append(devices, device)
+		}
+	}
+	if err := loader.CheckPrivileges(); err != nil {
+		return Result{}, nil, err
+	}
+
+	result, err := i.change(refuseDamage, func(c *change) error {
+		if c.elsewhere && slices.ContainsFunc(c.links, (*loader.Link).Live) {
+			return fmt.Errorf("%s serves another network namespace: choose another --pin-dir and --state-dir for this one", i.Pins)
+		}
+		c.elsewhere = false
+		for _, device := range devices {
+			if err := c.attach(device, mode); err != nil {
+				return err
+			}
+		}
+		if edit == nil {
+			return nil
+		}
+		return c.edit(edit)
+	})
+	return result, devices, err
+}
+
+func (c *change) attach(device loader.Device, mode loader.Mode) error {
+	current := c.linkOn(device)
+	switch {
+	case current == nil:
+		c.joining = append(c.joining, joining{device: device, mode: mode})
+	case current.Interface != device.Name:
+		return fmt.Errorf("%s is attached under its former name: run `xdplimit detach %s` first", device.Name, current.Interface)
+	case mode != loader.Auto && mode != current.Mode:
+		return fmt.Errorf("%s is attached in %s mode, and changing that interrupts enforcement: run `xdplimit detach %[1]s` first",
+			device.Name, current.Mode)
+	case c.next.Has(device.Name):
+		return nil
+	}
+
+	wanted := store.Interface{Name: device.Name, Mode: mode}
+	if at := slices.IndexFunc(c.next.Interfaces, func(i store.Interface) bool { return i.Name == device.Name }); at >= 0 {
+		c.next.Interfaces[at] = wanted
+	} else {
+		c.next.Interfaces = append(c.next.Interfaces, wanted)
+	}
+	if len(c.next.Interfaces) > maps.InterfaceSlots {
+		return badRequest(fmt.Sprintf("an instance serves at most %d interfaces: detach some, or start another with its own --state-dir and --pin-dir",
+			maps.InterfaceSlots))
+	}
+	return nil
+}
+
+func (k *kernel) linkOn(device loader.Device) *loader.Link {
+	if at := slices.IndexFunc(k.links, func(l *loader.Link) bool { return l.Index == device.Index }); at >= 0 {
+		return k.links[at]
+	}
+	return nil
+}
+
+// Restore attaches each stored interface whose device exists and is not attached, as after a
+// reboot. A device that refuses is a warning.
+func (i Instance) Restore() (Result, error) {
+	return i.change(refuseDamage, func(c *change) error {
+		if c.elsewhere {
+			return nil
+		}
+		for _, wanted := range c.next.Interfaces {
+			device, err := loader.FindDevice(wanted.Name)
+			if err != nil && !errors.Is(err, loader.ErrBadDevice) {
+				return err
+			}
+			if err == nil && device.Name == wanted.Name && c.linkOn(device) == nil {
+				c.joining = append(c.joining, joining{device: device, mode: wanted.Mode, optional: true})
+			}
+		}
+		return nil
+	})
+}
+
+// NeedsRestore reports, at little cost, whether Restore may have anything to do.
+func (i Instance) NeedsRestore() bool {
+	k, err := i.openKernel()
+	if err != nil {
+		return true
+	}
+	defer k.close()
+	if elsewhere, _ := k.isElsewhere(); elsewhere {
+		return false
+	}
+	if file, err := i.Store.Read(); err != nil || k.manifest == nil || !k.isSettled(file) {
+		return true
+	}
+	for _, published := range k.manifest.Interfaces {
+		device, err := loader.FindDevice(published.Name)
+		if err == nil && (k.linkOn(device) == nil || !slices.Equal(device.Indexes(), published.Indexes)) {
+			return true
+		}
+	}
+	return false
+}

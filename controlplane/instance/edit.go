@@ -1,0 +1,92 @@
+package instance
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"xdplimit/controlplane/policy"
+	"xdplimit/controlplane/store"
+)
+
+// Edit returns a changed copy of a policy.
+type Edit func(policy.Policy) (policy.Policy, error)
+
+// Edit changes the policy, and remembers which rules no longer come from a file.
+func (i Instance) Edit(edit Edit) (Result, error) {
+	return i.change(refuseDamage, func(c *change) error { return c.edit(edit) })
+}
+
+func (c *change) edit(edit Edit) error {
+	before := c.next.Policy
+	after, err := edit(before)
+	if err != nil {
+		return err
+	}
+	edited := slices.Concat(c.next.Edited, before.ChangedRules(after))
+	slices.Sort(edited)
+	c.next.Policy, c.next.Edited = after, slices.Compact(edited)
+	return nil
+}
+
+// Apply replaces the policy, and returns the rules whose command-line edits that undid.
+func (i Instance) Apply(p policy.Policy) (result Result, overwritten []string, err error) {
+	result, err = i.change(replaceDamage, func(c *change) error {
+		overwritten = c.apply(p)
+		return nil
+	})
+	return result, overwritten, err
+}
+
+func (c *change) apply(p policy.Policy) (overwritten []string) {
+	changed := c.next.Policy.ChangedRules(p)
+	overwritten = slices.DeleteFunc(changed, func(name string) bool { return !slices.Contains(c.next.Edited, name) })
+	c.next.Policy, c.next.Edited = p, nil
+	return overwritten
+}
+
+// Config is the daemon's policy file. The zero value is none.
+type Config struct {
+	Path     string
+	Contents []byte
+	// Force applies the file even if it is the copy that was last applied, and so undoes edits.
+	Force bool
+}
+
+// ApplyConfig is Apply for the daemon's file, if that differs from the copy last applied.
+func (i Instance) ApplyConfig(config Config) (result Result, overwritten []string, err error) {
+	result, err = i.change(damagePolicy(config.Path != ""), func(c *change) error {
+		if config.Path == "" {
+			c.next.Config = store.Config{}
+			return nil
+		}
+		c.next.Config.Path = config.Path
+		if !config.Force && c.next.Config.FileDigest == digestOf(config.Contents) {
+			return nil
+		}
+		p, err := policy.Parse(config.Path, config.Contents)
+		if err != nil {
+			return err
+		}
+		overwritten = c.apply(p)
+		c.next.Config.FileDigest = digestOf(config.Contents)
+		c.next.Config.PolicyDigest, err = policyDigest(p)
+		return err
+	})
+	return result, overwritten, err
+}
+
+func digestOf(contents []byte) string {
+	sum := sha256.Sum256(contents)
+	return hex.EncodeToString(sum[:])
+}
+
+func policyDigest(p policy.Policy) (string, error) {
+	encoded, err := json.Marshal(p)
+	if err != nil {
+		return "", fmt.Errorf("encode policy: %w", err)
+	}
+	return digestOf(encoded), nil
+}

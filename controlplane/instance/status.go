@@ -1,0 +1,167 @@
+package instance
+
+import (
+	"fmt"
+
+	"xdplimit/controlplane/policy"
+	"xdplimit/controlplane/store"
+	"xdplimit/loader"
+	"xdplimit/maps"
+)
+
+// Status is what an instance is doing.
+type Status struct {
+	// Enforcing means that an interface is attached and a rule may drop packets.
+	Enforcing bool `json:"enforcing"`
+	// Version is that of the binary that loaded the running program.
+	Version       string            `json:"version,omitempty"`
+	Interfaces    []InterfaceStatus `json:"interfaces"`
+	Rules         []RuleStatus      `json:"rules"`
+	Buckets       BucketStatus      `json:"buckets"`
+	DaemonRunning bool              `json:"daemon_running"`
+	Config        *ConfigStatus     `json:"config,omitempty"`
+}
+
+// InterfaceStatus is a stored interface and its counters.
+type InterfaceStatus struct {
+	Name     string `json:"name"`
+	Attached bool   `json:"attached"`
+	// Mode is the one in use, or while not attached the one asked for.
+	Mode    loader.Mode    `json:"mode"`
+	Passed  uint64         `json:"passed"`
+	Dropped uint64         `json:"dropped"`
+	Traffic []maps.Traffic `json:"traffic"`
+}
+
+// RuleStatus is a rule with its defaults filled in, and its counters.
+type RuleStatus struct {
+	policy.Effective
+	maps.RuleCounts
+}
+
+// BucketStatus describes the bucket table.
+type BucketStatus struct {
+	Bytes     uint32 `json:"bytes"`
+	Capacity  uint32 `json:"capacity"`
+	Evictions uint64 `json:"evictions"`
+}
+
+// ConfigStatus compares the policy with the daemon's file.
+type ConfigStatus struct {
+	Path string `json:"path"`
+	// Drifted means that the policy is not what the file says now.
+	Drifted bool `json:"drifted"`
+}
+
+// Settle completes or undoes a change that was interrupted, if there was one and the caller may.
+func (i Instance) Settle() {
+	k, err := i.openKernel()
+	if err != nil {
+		return
+	}
+	file, err := i.Store.Read()
+	settled := k.isSettled(file)
+	k.close()
+	if settled || err != nil {
+		return
+	}
+	if _, err := i.change(refuseDamage, func(*change) error { return nil }); err != nil {
+		i.Warn(fmt.Sprintf("the kernel is not running the stored policy: %v", err))
+	}
+}
+
+// Policy returns the stored policy. It needs no access to the kernel.
+func (i Instance) Policy() (policy.Policy, error) {
+	var k kernel
+	k.manifest, _ = i.readManifest()
+	s, err := i.load(&k)
+	return s.Policy, err
+}
+
+// Status reports what the kernel runs, or with nothing attached what is stored. It takes no lock.
+func (i Instance) Status() (Status, error) {
+	k, err := i.openKernel()
+	if err != nil {
+		return Status{}, err
+	}
+	defer k.close()
+
+	var s stored
+	if k.manifest != nil {
+		s.State, err = store.Decode(k.manifest.State)
+	} else {
+		s, err = i.load(k)
+	}
+	if err != nil {
+		return Status{}, fmt.Errorf("read the policy: %w", err)
+	}
+	totals, err := i.readCounters(k.manifest, s.State)
+	if err != nil {
+		return Status{}, err
+	}
+
+	size := s.Policy.Memory.Bytes()
+	status := Status{
+		Interfaces:    []InterfaceStatus{},
+		Rules:         RuleStatuses(s.Policy, totals.Rules),
+		Buckets:       BucketStatus{Bytes: size, Capacity: size / maps.BucketBytes, Evictions: totals.Evictions},
+		DaemonRunning: i.Store.DaemonRunning(),
+	}
+	if k.manifest != nil {
+		status.Version = k.manifest.Version
+	}
+	for n, wanted := range s.Interfaces {
+		entry := InterfaceStatus{Name: wanted.Name, Mode: wanted.Mode, Traffic: totals.Interfaces[n]}
+		entry.Passed, entry.Dropped = maps.Sum(entry.Traffic)
+		if l := k.live(wanted.Name); l != nil {
+			entry.Attached, entry.Mode, status.Enforcing = true, l.Mode, s.Policy.Enforces()
+		}
+		status.Interfaces = append(status.Interfaces, entry)
+	}
+	if s.Config.Path != "" {
+		status.Config = &ConfigStatus{Path: s.Config.Path, Drifted: hasDrifted(s.State)}
+	}
+	return status, nil
+}
+
+// RuleStatuses pairs each rule with its counts.
+func RuleStatuses(p policy.Policy, counts []maps.RuleCounts) []RuleStatus {
+	statuses := make([]RuleStatus, len(p.Rules))
+	for n, rule := range p.Rules {
+		statuses[n] = RuleStatus{rule.Effective(), counts[n]}
+	}
+	return statuses
+}
+
+func (i Instance) readCounters(published *manifest, state store.State) (maps.Totals, error) {
+	machine, err := maps.ThisMachine()
+	if err != nil {
+		return maps.Totals{}, err
+	}
+	counters, err := i.openCounters(machine)
+	if err != nil {
+		return maps.Totals{}, err
+	}
+	defer counters.Close()
+	if published == nil || counters.Map == nil {
+		return maps.NoTotals(len(state.Interfaces), len(state.Policy.Rules)), nil
+	}
+
+	var interfaces, rules []int
+	for _, wanted := range state.Interfaces {
+		interfaces = append(interfaces, published.Slots.Interfaces.Slots[wanted.Name])
+	}
+	for _, rule := range state.Policy.Rules {
+		rules = append(rules, published.Slots.Rules.Slots[rule.Name])
+	}
+	return counters.Read(interfaces, rules)
+}
+
+func hasDrifted(state store.State) bool {
+	if digest, err := policyDigest(state.Policy); err != nil || digest != state.Config.PolicyDigest {
+		return true
+	}
+	// A file that we cannot see, as from outside the daemon's container, tells us nothing.
+	contents, err := policy.ReadFile(state.Config.Path)
+	return err == nil && digestOf(contents) != state.Config.FileDigest
+}

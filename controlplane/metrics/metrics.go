@@ -1,0 +1,94 @@
+// Package metrics exposes an instance to Prometheus.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"xdplimit/controlplane/instance"
+	"xdplimit/maps"
+)
+
+var descriptions []*prometheus.Desc
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	description := prometheus.NewDesc("xdplimit_"+name, help, labels, nil)
+	descriptions = append(descriptions, description)
+	return description
+}
+
+var (
+	packets   = describe("packets_total", "Frames received, by what became of them.", "interface", "verdict", "reason")
+	bytes     = describe("bytes_total", "Bytes of the frames received, Ethernet header included.", "interface", "verdict", "reason")
+	attached  = describe("interface_attached", "Whether the program is running on the interface.", "interface", "mode")
+	enforcing = describe("enforcing", "Whether an interface is attached and a rule may drop packets.")
+
+	rulePackets   = describe("rule_packets_total", "Packets that reached the rule and matched it.", "rule", "verdict")
+	ruleWouldDrop = describe("rule_would_drop_packets_total", "Packets that passed only because the rule was a dry run.", "rule")
+	ruleRate      = describe("rule_rate", "The rule's rate, per second.", "rule", "unit")
+	ruleBurst     = describe("rule_burst", "The size of each of the rule's buckets.", "rule", "unit")
+	ruleDryRun    = describe("rule_dry_run", "Whether the rule only counts what it would drop.", "rule")
+
+	evictions  = describe("bucket_evictions_total", "Buckets that were still in debt when another source took their place.")
+	tableBytes = describe("bucket_table_bytes", "Memory of the bucket table.")
+
+	drifted   = describe("config_drifted", "Whether the policy differs from the daemon's file.")
+	buildInfo = describe("build_info", "The daemon's version, as a label.", "version")
+)
+
+// Collector reads the kernel at each scrape, and holds nothing open between them.
+type Collector struct {
+	Instance instance.Instance
+}
+
+// Describe implements prometheus.Collector.
+func (Collector) Describe(out chan<- *prometheus.Desc) {
+	for _, description := range descriptions {
+		out <- description
+	}
+}
+
+// Collect implements prometheus.Collector. If the kernel cannot be read, the scrape fails.
+func (c Collector) Collect(out chan<- prometheus.Metric) {
+	status, err := c.Instance.Status()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(packets, err)
+		return
+	}
+	counter := func(description *prometheus.Desc, value uint64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(description, prometheus.CounterValue, float64(value), labels...)
+	}
+	gauge := func(description *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
+	}
+
+	for _, device := range status.Interfaces {
+		gauge(attached, Bool(device.Attached), device.Name, string(device.Mode))
+		for _, traffic := range device.Traffic {
+			counter(packets, traffic.Packets, device.Name, string(traffic.Verdict), traffic.Reason)
+			counter(bytes, traffic.Bytes, device.Name, string(traffic.Verdict), traffic.Reason)
+		}
+	}
+	for _, rule := range status.Rules {
+		counter(rulePackets, rule.Passed, rule.Name, string(maps.Pass))
+		counter(rulePackets, rule.Dropped, rule.Name, string(maps.Drop))
+		counter(ruleWouldDrop, rule.WouldDrop, rule.Name)
+		gauge(ruleRate, rule.PerSecond, rule.Name, string(rule.Unit))
+		gauge(ruleBurst, float64(rule.Burst), rule.Name, string(rule.Unit))
+		gauge(ruleDryRun, Bool(rule.DryRun), rule.Name)
+	}
+	gauge(enforcing, Bool(status.Enforcing))
+	counter(evictions, status.Buckets.Evictions)
+	gauge(tableBytes, float64(status.Buckets.Bytes))
+	gauge(buildInfo, 1, c.Instance.Version)
+	if status.Config != nil {
+		gauge(drifted, Bool(status.Config.Drifted))
+	}
+}
+
+// Bool is a truth as a gauge's value.
+func Bool(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,47 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/xrash/smetrics"
+	"go.yaml.in/yaml/v4"
+)
+
+// Error is a fault in a policy or in an edit of one.
+type Error struct {
+	File         string
+	Line, Column int // zero when the fault has no place in a file
+	Message      string
+}
+
+func (e *Error) Error() string {
+	switch {
+	case e.File == "":
+		return e.Message
+	case e.Line == 0:
+		return e.File + ": " + e.Message
+	default:
+		return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Message)
+	}
+}
+
+// errorAt places err at the node, unless it already has a place.
+func errorAt(node *yaml.Node, err error) error {
+	if _, placed := errors.AsType[*Error](err); placed || err == nil {
+		return err
+	}
+	return &Error{Line: node.Line, Column: node.Column, Message: err.Error()}
+}
+
+// Nearest returns the candidate that word is most likely a slip for, or "".
+func Nearest(word string, candidates []string) string {
+	best, least := "", min(3, len(word)/2+1)
+	for _, candidate := range candidates {
+		if distance := smetrics.WagnerFischer(strings.ToLower(word), candidate, 1, 1, 1); distance < least {
+			best, least = candidate, distance
+		}
+	}
+	return best
+}

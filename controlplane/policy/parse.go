@@ -1,0 +1,186 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// ReadFile returns the bytes of a policy file, refusing one over MaxFileBytes.
+// Its errors are of type *Error.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, &Error{Message: err.Error()}
+	}
+	defer file.Close()
+	return Read(path, file)
+}
+
+// Read is ReadFile for an open stream.
+func Read(name string, stream io.Reader) ([]byte, error) {
+	document, err := io.ReadAll(io.LimitReader(stream, MaxFileBytes+1))
+	if err != nil {
+		return nil, &Error{Message: err.Error()}
+	}
+	if len(document) > MaxFileBytes {
+		return nil, &Error{File: name, Message: fmt.Sprintf("a policy may be at most %d MiB", MaxFileBytes>>20)}
+	}
+	return document, nil
+}
+
+// Parse reads and validates a YAML or JSON document. Its errors are of type *Error.
+func Parse(name string, document []byte) (Policy, error) {
+	root, err := rootOf(document)
+	var policy Policy
+	if err == nil {
+		policy, err = new(decoder).policy(root)
+	}
+	if placed, ok := errors.AsType[*Error](errorAt(cmp.Or(root, &yaml.Node{}), err)); ok {
+		placed.File = name
+		return Policy{}, placed
+	}
+	return policy, nil
+}
+
+func rootOf(document []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	for stream := yaml.NewDecoder(bytes.NewReader(document)); ; {
+		var next yaml.Node
+		err := stream.Decode(&next)
+		syntax, isSyntax := errors.AsType[*yaml.LoadError](err)
+		switch {
+		case isSyntax:
+			return nil, &Error{Line: syntax.Mark.Line, Column: syntax.Mark.Column, Message: "not valid YAML: " + syntax.Message}
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, errors.New("the policy is empty: to remove every rule, write `version: 1` and `rules: []`")
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, err
+		case isNull(next.Content[0]):
+		case root != nil:
+			return nil, errorAt(&next, errors.New("a second document starts here, but a policy is one document"))
+		default:
+			root = next.Content[0]
+		}
+	}
+}
+
+// In the key tables below, nil marks a key that is reserved for a later version.
+
+func (d *decoder) policy(node *yaml.Node) (Policy, error) {
+	policy := Empty()
+	_, err := d.mapping(node, "the policy", fields{
+		"version": one(d, &policy.Version, parseVersion),
+		"memory":  one(d, &policy.Memory, ParseMemory),
+		"rules":   func(node *yaml.Node) error { return d.rules(node, &policy) },
+
+		"allow": nil, "deny": nil, "pools": nil, "degrade": nil, "cluster": nil,
+	})
+	return policy, err
+}
+
+func (d *decoder) rules(node *yaml.Node, policy *Policy) error {
+	node, err := d.visit(node)
+	if err != nil || isNull(node) {
+		return err
+	}
+	if node.Kind != yaml.SequenceNode {
+		return errors.New("rules must be a list: start each rule with `- name:`")
+	}
+	lines := map[string]int{}
+	for _, item := range node.Content {
+		rule, err := d.rule(item)
+		if err != nil {
+			return errorAt(item, err)
+		}
+		if line, taken := lines[rule.Name]; taken {
+			return errorAt(item, fmt.Errorf("the rule on line %d is also named %q: rename one", line, rule.Name))
+		}
+		lines[rule.Name] = item.Line
+		policy.Rules = append(policy.Rules, rule)
+		if err := policy.checkSize(); err != nil {
+			return errorAt(item, err)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) rule(node *yaml.Node) (Rule, error) {
+	var rule Rule
+	values, err := d.mapping(node, "a rule", fields{
+		"name":      one(d, &rule.Name, parseRuleName),
+		"match":     func(node *yaml.Node) error { return d.match(node, &rule.Match) },
+		"per":       one(d, &rule.Per, oneOf("per", PerSource, PerDestination, PerAll)),
+		"prefix":    func(node *yaml.Node) error { return d.prefix(node, &rule.Prefix) },
+		"rate":      one(d, &rule.Rate, ParseRate),
+		"burst":     one(d, &rule.Burst, parseBurst),
+		"dry-run":   one(d, &rule.DryRun, parseBool),
+		"algorithm": one(d, new(string), oneOf("algorithm", "token-bucket")),
+		"action":    one(d, new(string), oneOf("action", "drop")),
+
+		"max-connections": nil, "ban": nil, "warm-up": nil, "priority": nil, "adaptive": nil,
+		"cluster": nil, "include-replies": nil,
+	})
+	if err != nil {
+		return Rule{}, err
+	}
+	if rule.Per == PerSource {
+		rule.Per = ""
+	}
+	key, err := rule.check()
+	if value := values[key]; value != nil {
+		node = value
+	}
+	return rule, errorAt(node, err)
+}
+
+func (d *decoder) match(node *yaml.Node, match *Match) error {
+	_, err := d.mapping(node, "match", fields{
+		"protocol":     list(d, &match.Protocols, parseProtocol),
+		"ports":        list(d, &match.Ports, parsePortRange),
+		"source-ports": list(d, &match.SourcePorts, parsePortRange),
+		"sources":      list(d, &match.Sources, parseNetwork),
+		"except":       list(d, &match.Except, parseNetwork),
+		"destinations": list(d, &match.Destinations, parseNetwork),
+		"interfaces":   list(d, &match.Interfaces, parseInterfaceName),
+		"new":          one(d, &match.New, parseBool),
+		"fragments":    one(d, &match.Fragments, parseBool),
+
+		"requests": nil,
+	})
+	return err
+}
+
+func (d *decoder) prefix(node *yaml.Node, prefix *PrefixLengths) error {
+	_, err := d.mapping(node, "prefix", fields{
+		"ipv4": one(d, &prefix.IPv4, prefixLength(32)),
+		"ipv6": one(d, &prefix.IPv6, prefixLength(128)),
+	})
+	return err
+}
+
+func prefixLength(most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		length, err := strconv.Atoi(strings.TrimPrefix(text, "/"))
+		if err != nil || length < 1 || length > most {
+			return 0, fmt.Errorf("bad prefix length %q: write a number from 1 to %d", text, most)
+		}
+		return length, nil
+	}
+}
+
+func parseVersion(text string) (int, error) {
+	if text != strconv.Itoa(Version) {
+		return 0, fmt.Errorf("version %q is not supported: write `version: %d`", text, Version)
+	}
+	return Version, nil
+}

@@ -1,0 +1,100 @@
+// Package replay runs a packet capture through the real program, on the capture's own clock.
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"xdplimit/controlplane/compile"
+	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/policy"
+	"xdplimit/loader"
+	"xdplimit/maps"
+)
+
+// Report is what a policy did to the packets.
+type Report struct {
+	Packets   uint64                `json:"packets"`
+	Passed    uint64                `json:"passed"`
+	Dropped   uint64                `json:"dropped"`
+	Traffic   []maps.Traffic        `json:"traffic"`
+	Rules     []instance.RuleStatus `json:"rules"`
+	Evictions uint64                `json:"evictions"`
+	// Truncated means that the capture ends in the middle of a packet.
+	Truncated bool `json:"truncated"`
+}
+
+// Simulator is a policy in a sandbox, which touches no interface and no instance.
+type Simulator struct {
+	*loader.Sandbox
+	policy policy.Policy
+	device compile.Interface
+	slots  compile.Slots
+}
+
+// NewSimulator loads the policy as if its packets came from an interface of that name.
+func NewSimulator(p policy.Policy, interfaceName string) (*Simulator, error) {
+	if err := loader.CheckPrivileges(); err != nil {
+		return nil, err
+	}
+	sandbox, err := loader.NewSandbox(p.Memory.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	s := &Simulator{Sandbox: sandbox, policy: p, device: compile.Interface{Name: interfaceName}}
+	if interfaceName == "lo" {
+		s.device.Indexes = []int{compile.LoopbackIndex}
+	}
+	devices := []compile.Interface{s.device}
+	s.slots = s.slots.Next(p, devices)
+	// A fixed secret, so that the same capture always gives the same result.
+	if err := sandbox.Load(compile.Tables(p, devices, s.slots, maps.Secret{})); err != nil {
+		sandbox.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Report reads the program's counters.
+func (s *Simulator) Report() (Report, error) {
+	var ruleSlots []int
+	for _, rule := range s.policy.Rules {
+		ruleSlots = append(ruleSlots, s.slots.Rules.Slots[rule.Name])
+	}
+	totals, err := s.Counters.Read([]int{s.slots.Interfaces.Slots[s.device.Name]}, ruleSlots)
+	if err != nil {
+		return Report{}, err
+	}
+	report := Report{Traffic: totals.Interfaces[0], Rules: instance.RuleStatuses(s.policy, totals.Rules), Evictions: totals.Evictions}
+	report.Passed, report.Dropped = maps.Sum(report.Traffic)
+	report.Packets = report.Passed + report.Dropped
+	return report, nil
+}
+
+// Replay runs every packet of the capture. If that cannot be read, the error wraps ErrBadCapture.
+func (s *Simulator) Replay(capture *Capture) (Report, error) {
+	var start time.Time
+	var now time.Duration
+	for number := 1; ; number++ {
+		frame, at, err := capture.next()
+		if truncated := errors.Is(err, io.ErrUnexpectedEOF); truncated || errors.Is(err, io.EOF) {
+			report, err := s.Report()
+			report.Truncated = truncated
+			return report, err
+		} else if err != nil {
+			return Report{}, fmt.Errorf("%w: packet %d: %w", ErrBadCapture, number, err)
+		}
+
+		if start.IsZero() {
+			start = at
+		}
+		// Captures from several queues are slightly out of order, and a real clock never goes back.
+		now = max(now, at.Sub(start))
+		s.Clock.Set(now)
+		if _, err := s.Run(frame); err != nil {
+			return Report{}, err
+		}
+	}
+}

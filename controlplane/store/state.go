@@ -1,0 +1,86 @@
+// Package store keeps an instance's state on disk: what should be enforced, and where.
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"xdplimit/controlplane/policy"
+	"xdplimit/loader"
+)
+
+// Format is the version of the state file.
+const Format = 1
+
+// Errors from Decode.
+var (
+	ErrDamaged     = errors.New("damaged")
+	ErrNewerFormat = errors.New("written by a newer xdplimit")
+)
+
+// State is everything that survives a reboot.
+type State struct {
+	Format     int           `json:"format"`
+	Interfaces []Interface   `json:"interfaces"`
+	Policy     policy.Policy `json:"policy"`
+	// Edited names the rules that the command line has changed since the last apply.
+	Edited []string `json:"edited,omitempty"`
+	Config Config   `json:"config,omitzero"`
+}
+
+// Interface is an interface that should be attached, and the mode that was asked for.
+type Interface struct {
+	Name string      `json:"name"`
+	Mode loader.Mode `json:"mode"`
+}
+
+// Config is the daemon's policy file as it was last applied.
+type Config struct {
+	Path         string `json:"path"`
+	FileDigest   string `json:"file-digest"`
+	PolicyDigest string `json:"policy-digest"`
+}
+
+// Empty returns the state of a new instance.
+func Empty() State {
+	return State{Format: Format, Interfaces: []Interface{}, Policy: policy.Empty()}
+}
+
+// Decode reads what Encode wrote. Its error wraps ErrDamaged or ErrNewerFormat.
+func Decode(encoded []byte) (State, error) {
+	var header struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(encoded, &header); err != nil {
+		return State{}, fmt.Errorf("%w (%s)", ErrDamaged, err.Error())
+	}
+	if header.Format > Format {
+		return State{}, fmt.Errorf("%w (format %d, and this one reads %d)", ErrNewerFormat, header.Format, Format)
+	}
+
+	var state State
+	// Not wrapped: a fault in a stored policy is no fault in the user's input.
+	if err := json.Unmarshal(encoded, &state); err != nil {
+		return State{}, fmt.Errorf("%w (%s)", ErrDamaged, err.Error())
+	}
+	if state.Format != Format || state.Policy.Version == 0 {
+		return State{}, fmt.Errorf("%w (it has no format or no policy)", ErrDamaged)
+	}
+	return state, nil
+}
+
+// Encode returns the contents of the state file. Equal states give equal bytes.
+func (s State) Encode() ([]byte, error) {
+	encoded, err := json.Marshal(s)
+	if err != nil {
+		return nil, fmt.Errorf("encode state: %w", err)
+	}
+	return encoded, nil
+}
+
+// Has reports whether the interface should be attached.
+func (s State) Has(name string) bool {
+	return slices.ContainsFunc(s.Interfaces, func(i Interface) bool { return i.Name == name })
+}

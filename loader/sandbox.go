@@ -1,0 +1,77 @@
+package loader
+
+import (
+	"fmt"
+
+	"github.com/cilium/ebpf"
+
+	"xdplimit/maps"
+)
+
+// Verdicts of an XDP program.
+const (
+	xdpDrop = 1
+	xdpPass = 2
+)
+
+// Sandbox is the real program on maps of its own and a supplied clock, attached to nothing.
+type Sandbox struct {
+	State
+	Program *ebpf.Program
+
+	target maps.Target
+}
+
+// NewSandbox creates the maps. Load must follow.
+func NewSandbox(bucketBytes uint32) (_ *Sandbox, err error) {
+	machine, err := maps.ThisMachine()
+	if err != nil {
+		return nil, err
+	}
+	s := &Sandbox{target: maps.Target{Machine: machine, BucketBytes: bucketBytes, SuppliedClock: true}}
+	defer func() {
+		if err != nil {
+			s.Close()
+			err = Explain(err)
+		}
+	}()
+	if s.Buckets, err = maps.NewBuckets(bucketBytes); err != nil {
+		return nil, err
+	}
+	if s.Counters, err = maps.NewCounters(machine); err != nil {
+		return nil, err
+	}
+	s.Clock, err = maps.NewClock()
+	return s, err
+}
+
+// Load replaces the program, and keeps the maps.
+func (s *Sandbox) Load(tables *maps.Tables) error {
+	program, err := Load(tables.Encode(s.target), s.State)
+	if err != nil {
+		return err
+	}
+	s.Program.Close()
+	s.Program = program
+	return nil
+}
+
+// Run passes one Ethernet frame through the program.
+func (s *Sandbox) Run(frame []byte) (maps.Verdict, error) {
+	verdict, err := s.Program.Run(&ebpf.RunOptions{Data: frame})
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("run a frame of %d bytes: %w", len(frame), err)
+	case verdict == xdpPass:
+		return maps.Pass, nil
+	case verdict == xdpDrop:
+		return maps.Drop, nil
+	}
+	return "", fmt.Errorf("the program returned verdict %d", verdict)
+}
+
+// Close releases the program and its maps.
+func (s *Sandbox) Close() {
+	s.Program.Close()
+	s.State.Close()
+}

@@ -1,0 +1,75 @@
+package specialize
+
+import (
+	"math"
+	"slices"
+
+	"github.com/cilium/ebpf/asm"
+)
+
+// rewrite puts what is known into the block's instructions. The interpreter must be at its entry.
+func (in *interpreter) rewrite(b *block) {
+	body := b.body[:0]
+	for _, ins := range b.body {
+		simpler, needed := in.simplify(ins)
+		if result := in.run(&ins); result.known && !ins.OpCode.Class().IsStore() {
+			if load, fits := loadOf(ins.Dst, result); fits {
+				simpler, needed = load.WithSource(ins.Source()), true
+			}
+		}
+		if needed {
+			body = append(body, simpler)
+		}
+	}
+	b.body = body
+
+	if possible := in.possibleSuccessors(b); len(possible) == 1 {
+		b.branch, b.taken, b.next = nil, nil, possible[0]
+	} else if b.branch != nil {
+		*b.branch = in.withImmediate(*b.branch)
+	}
+}
+
+// loadOf returns the shortest instruction that puts a known value in a register.
+func loadOf(dst asm.Register, v value) (_ asm.Instruction, fits bool) {
+	// The verifier allows no direct address beyond its map, so only the start is sure to be valid.
+	switch {
+	case v.in != "":
+		return asm.LoadMapValue(dst, 0, 0).WithReference(v.in), v.n == 0
+	case int64(v.n) == int64(int32(v.n)):
+		return asm.Mov.Imm(dst, int32(v.n)), true
+	case v.n <= math.MaxUint32:
+		return asm.Mov.Imm32(dst, int32(v.n)), true
+	}
+	return asm.LoadImm(dst, int64(v.n), asm.DWord), true
+}
+
+// simplify handles an ALU instruction of which one operand is known.
+func (in *interpreter) simplify(ins asm.Instruction) (_ asm.Instruction, needed bool) {
+	operation := ins.OpCode.ALUOp()
+	commutes := slices.Contains([]asm.ALUOp{asm.Add, asm.Or, asm.Xor, asm.And, asm.Mul}, operation)
+	if ins.OpCode.Class() == asm.ALU64Class {
+		if isNeutral(operation, in.operand(&ins)) {
+			return ins, false
+		}
+		if commutes && isNeutral(operation, in.registers[ins.Dst]) && ins.OpCode.Source() == asm.RegSource {
+			ins.OpCode = ins.OpCode.SetALUOp(asm.Mov)
+			return ins, true
+		}
+	}
+	// The verifier refuses an immediate shift that is too wide, where a register's would wrap.
+	shifts := (operation == asm.LSh || operation == asm.RSh) && in.operand(&ins).n < 32
+	if commutes || shifts || operation == asm.Sub {
+		ins = in.withImmediate(ins)
+	}
+	return ins, true
+}
+
+func (in *interpreter) withImmediate(ins asm.Instruction) asm.Instruction {
+	operand := in.operand(&ins)
+	wide := ins.OpCode.Class() == asm.ALU64Class || ins.OpCode.Class() == asm.JumpClass
+	if operand.isNumber() && (!wide || int64(operand.n) == int64(int32(operand.n))) {
+		ins.OpCode, ins.Src, ins.Constant = ins.OpCode.SetSource(asm.ImmSource), 0, int64(int32(operand.n))
+	}
+	return ins
+}

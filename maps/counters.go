@@ -1,0 +1,145 @@
+package maps
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"xdplimit/bpf"
+)
+
+// Verdict is what XDP does with a packet.
+type Verdict string
+
+// The verdicts.
+const (
+	Pass Verdict = "pass"
+	Drop Verdict = "drop"
+)
+
+// Traffic is the packets that met one verdict for one reason.
+type Traffic struct {
+	Verdict Verdict `json:"verdict"`
+	Reason  string  `json:"reason"`
+	Packets uint64  `json:"packets"`
+	Bytes   uint64  `json:"bytes"`
+}
+
+// Sum adds up the packets of each verdict.
+func Sum(traffic []Traffic) (passed, dropped uint64) {
+	for _, t := range traffic {
+		if t.Verdict == Pass {
+			passed += t.Packets
+		} else {
+			dropped += t.Packets
+		}
+	}
+	return passed, dropped
+}
+
+var outcomes = []struct {
+	index   bpf.KernelOutcome
+	verdict Verdict
+	reason  string
+}{
+	{bpf.KernelOutcomePASS_ADMITTED, Pass, "admitted"},
+	{bpf.KernelOutcomePASS_NOT_IP, Pass, "not-ip"},
+	{bpf.KernelOutcomePASS_ESSENTIAL, Pass, "essential"},
+	{bpf.KernelOutcomePASS_DRY_RUN, Pass, "dry-run"},
+	{bpf.KernelOutcomePASS_MALFORMED, Pass, "malformed"},
+	{bpf.KernelOutcomeDROP_RATE_LIMIT, Drop, "rate-limit"},
+	{bpf.KernelOutcomeDROP_MALFORMED, Drop, "malformed"},
+}
+
+// RuleCounts is what one rule did with the packets that reached it.
+type RuleCounts struct {
+	Passed  uint64 `json:"passed"`
+	Dropped uint64 `json:"dropped"`
+	// WouldDrop is those of Passed that a dry run let through.
+	WouldDrop uint64 `json:"would_drop"`
+}
+
+// Counters holds a block of counters for each CPU.
+type Counters struct {
+	Region
+}
+
+const cpuBytes = uint32(unsafe.Sizeof(bpf.KernelCpuCounters{}))
+
+// NewCounters creates zeroed counters.
+func NewCounters(machine Machine) (Counters, error) {
+	region, err := newRegion("xdplimit_count", uint32(machine.CPUs)*cpuBytes, unix.BPF_F_MMAPABLE)
+	return Counters{region}, err
+}
+
+// AsCounters checks that a pinned map holds counters. Its error wraps ErrLayout.
+func AsCounters(region Region, machine Machine) (Counters, error) {
+	if !region.isMappable() || region.ValueSize() != uint32(machine.CPUs)*cpuBytes {
+		return Counters{}, fmt.Errorf("counters: %w", ErrLayout)
+	}
+	return Counters{region}, nil
+}
+
+func (c Counters) eachCPU(protection int, visit func(*bpf.KernelCpuCounters)) error {
+	return c.view(protection, func(memory unsafe.Pointer) {
+		cpus := unsafe.Slice((*bpf.KernelCpuCounters)(memory), c.ValueSize()/cpuBytes)
+		for i := range cpus {
+			visit(&cpus[i])
+		}
+	})
+}
+
+// Totals is the counters of all CPUs added up, in the order of the slots asked for.
+type Totals struct {
+	Interfaces [][]Traffic
+	Rules      []RuleCounts
+	// Evictions counts buckets that were in debt when a newcomer took their place.
+	Evictions uint64
+}
+
+// NoTotals returns zeroes for that many interfaces and rules.
+func NoTotals(interfaces, rules int) Totals {
+	totals := Totals{Rules: make([]RuleCounts, rules)}
+	for range interfaces {
+		traffic := make([]Traffic, len(outcomes))
+		for i, outcome := range outcomes {
+			traffic[i] = Traffic{Verdict: outcome.verdict, Reason: outcome.reason}
+		}
+		totals.Interfaces = append(totals.Interfaces, traffic)
+	}
+	return totals
+}
+
+// Read adds up the counters in these slots.
+func (c Counters) Read(interfaceSlots, ruleSlots []int) (Totals, error) {
+	totals := NoTotals(len(interfaceSlots), len(ruleSlots))
+	err := c.eachCPU(unix.PROT_READ, func(cpu *bpf.KernelCpuCounters) {
+		for i, slot := range interfaceSlots {
+			for j, outcome := range outcomes {
+				totals.Interfaces[i][j].Packets += cpu.Interfaces[slot][outcome.index].Packets
+				totals.Interfaces[i][j].Bytes += cpu.Interfaces[slot][outcome.index].Bytes
+			}
+		}
+		for i, slot := range ruleSlots {
+			counted := cpu.Rules[slot]
+			totals.Rules[i].Passed += counted.Passed + counted.WouldDrop
+			totals.Rules[i].Dropped += counted.Dropped
+			totals.Rules[i].WouldDrop += counted.WouldDrop
+		}
+		totals.Evictions += cpu.Evictions
+	})
+	return totals, err
+}
+
+// Reset zeroes these slots, which no running program may be using.
+func (c Counters) Reset(interfaceSlots, ruleSlots []int) error {
+	return c.eachCPU(readWrite, func(cpu *bpf.KernelCpuCounters) {
+		for _, slot := range interfaceSlots {
+			clear(cpu.Interfaces[slot][:])
+		}
+		for _, slot := range ruleSlots {
+			cpu.Rules[slot] = bpf.KernelRuleCounters{}
+		}
+	})
+}

@@ -1,0 +1,133 @@
+// Package maps gives typed access to the kernel's state. No other Go code knows its layout.
+package maps
+
+import (
+	"math/bits"
+
+	"xdplimit/bpf"
+)
+
+// Capacities of the kernel's tables.
+const (
+	MaxRules       = int(bpf.KernelBoundsMAX_RULES)
+	RuleSlots      = int(bpf.KernelBoundsRULE_SLOTS)
+	InterfaceSlots = int(bpf.KernelBoundsINTERFACE_SLOTS)
+)
+
+// Tables is a policy as the kernel runs it.
+type Tables struct {
+	// Secret keys the hash that places buckets. Buckets keep their debt while it stays the same.
+	Secret   Secret
+	Rules    []Rule
+	Reserves [Reserves]Reserve
+	// Enforces says whether malformed packets are dropped.
+	Enforces bool
+
+	// The rules that accept each value of each term. A packet matches those that accept all of its values.
+	Kinds        [Kinds]RuleSet
+	Ports        []Span
+	SourcePorts  []Span
+	Sources      [Families][]Span
+	Destinations [Families][]Span
+	Interfaces   []Interface
+	// Elsewhere is the rules for a packet from none of the Interfaces.
+	Elsewhere RuleSet
+}
+
+// Secret is an instance's random key.
+type Secret [32]byte
+
+// Address families, as indexes.
+const (
+	IPv4 = iota
+	IPv6
+	Families
+)
+
+// Scope says which packets share a bucket.
+type Scope uint8
+
+// The scopes.
+const (
+	PerSource      = Scope(bpf.KernelScopePER_SOURCE)
+	PerDestination = Scope(bpf.KernelScopePER_DESTINATION)
+	PerAll         = Scope(bpf.KernelScopePER_ALL)
+)
+
+// Rule is one rule's buckets and counters.
+type Rule struct {
+	// Identity names the rule's buckets: two rules share them only if it is the same.
+	Identity    string
+	Limit       Limit
+	Scope       Scope
+	PrefixBits  [Families]int
+	DryRun      bool
+	CounterSlot int
+	// SharedSlot is the bucket of a PerAll rule.
+	SharedSlot int
+}
+
+// Reserves is the number of kinds of essential packet.
+const Reserves = int(bpf.KernelReserveRESERVES)
+
+// Reserve is the budget of one kind of essential packet.
+type Reserve struct {
+	PerSource, Total Limit
+}
+
+// Interface is an attached interface.
+type Interface struct {
+	// Indexes are the devices that its packets arrive on: itself, and a bond's members.
+	Indexes     []int
+	CounterSlot int
+	Rules       RuleSet
+}
+
+// Kind is an IP protocol number with the flags below.
+type Kind uint16
+
+// Flags of a Kind, and the number of kinds.
+const (
+	KindNew      = Kind(bpf.KernelPacketFlagKIND_NEW)
+	KindFragment = Kind(bpf.KernelPacketFlagKIND_FRAGMENT)
+	KindNoPorts  = Kind(bpf.KernelPacketFlagKIND_NO_PORTS)
+	Kinds        = Kind(bpf.KernelPacketFlagKINDS)
+)
+
+// Key is a port, in Low, or an address, left-aligned in High and Low.
+type Key struct {
+	High, Low uint64
+}
+
+// Span holds for the keys from its own up to the next span's. The first span starts at zero.
+type Span struct {
+	From  Key
+	Rules RuleSet
+}
+
+// RuleSet is a set of indexes into Tables.Rules.
+type RuleSet [MaxRules / 64]uint64
+
+// Put adds the rule to the set or takes it out.
+func (s *RuleSet) Put(rule int, member bool) {
+	s[rule/64] &^= 1 << (rule % 64)
+	if member {
+		s[rule/64] |= 1 << (rule % 64)
+	}
+}
+
+// Intersect returns the rules that are in both sets.
+func (s RuleSet) Intersect(other RuleSet) RuleSet {
+	for i := range s {
+		s[i] &= other[i]
+	}
+	return s
+}
+
+func (s RuleSet) size() int {
+	size := 0
+	for _, word := range s {
+		size += bits.OnesCount64(word)
+	}
+	return size
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+
+	"xdplimit/testenv"
+	"xdplimit/testenv/frame"
+)
+
+// milliseconds returns the median time of run, which is told its round. prepare is not timed.
+func milliseconds(rounds int, prepare func(), run func(round int)) float64 {
+	var times []float64
+	for round := range rounds {
+		prepare()
+		start := time.Now()
+		run(round)
+		times = append(times, time.Since(start).Seconds()*1000)
+	}
+	return median(times)
+}
+
+func nothing() {}
+
+func (b *bench) commands() {
+	heading("Commands, from start to exit, with the state on a disk")
+	for _, c := range []struct {
+		name, document      string
+		attach, set, status float64
+		rounds              int
+	}{
+		{"1 rule", oneRule("1000/s"), 150, 100, 30, 21},
+		{"256 rules", testenv.PortRules(256, "1000/s"), 150, 100, 30, 21},
+		{"1,023 rules", testenv.PortRules(1023, "1000/s"), 0, 0, 0, 9},
+		{"100,000 prefixes", manyPrefixes(), 0, 0, 0, 5},
+	} {
+		server, _ := testenv.NewPair(b)
+		limiter := testenv.NewLimiter(server)
+		dir, err := os.MkdirTemp("/var/tmp", "xdplimit-bench")
+		testenv.Check(b, err)
+		b.Cleanup(func() { os.RemoveAll(dir) })
+		limiter.StateDir = dir
+		limiter.Apply(c.document)
+
+		b.figure("attach, "+c.name, milliseconds(c.rounds, func() { limiter.Run("detach", "--all") }, func(int) {
+			limiter.Run("attach", "eth0")
+		}), "ms", c.attach)
+		b.figure("rule set, "+c.name, milliseconds(c.rounds, nothing, func(round int) {
+			limiter.Run("rule", "set", "default", "--rate", fmt.Sprint(2000+round, "/s"))
+		}), "ms", c.set)
+		b.figure("status, "+c.name, milliseconds(c.rounds, nothing, func(int) { limiter.Run("status") }), "ms", c.status)
+		daemon := limiter.Daemon()
+		b.figure("a scrape, "+c.name, milliseconds(c.rounds, nothing, func(int) { limiter.Scrape() }), "ms", 0)
+		daemon.Stop(os.Interrupt)
+	}
+	b.replay()
+}
+
+func (b *bench) replay() {
+	var capture bytes.Buffer
+	writer := pcapgo.NewWriter(&capture)
+	testenv.Check(b, writer.WriteFileHeader(64, layers.LinkTypeEthernet))
+	for n := range million {
+		info := gopacket.CaptureInfo{Timestamp: time.UnixMicro(int64(n)), CaptureLength: 64, Length: 64}
+		testenv.Check(b, writer.WritePacket(info, frame.Packet{Source: frame.Nth(n % 1000), Length: 64}.Bytes()))
+	}
+	limiter := testenv.NewLimiter(testenv.NewHost(b))
+	limiter.Apply(oneRule("100/s"))
+	file := testenv.WriteFile(b, "capture", capture.String())
+	b.figure("replay, 1 million packets", milliseconds(3, nothing, func(int) { limiter.Run("replay", file) }), "ms", 0)
+}

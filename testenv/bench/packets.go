@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"strings"
+
+	"github.com/cilium/ebpf"
+
+	"xdplimit/testenv"
+	"xdplimit/testenv/frame"
+	"xdplimit/testenv/peers"
+)
+
+const (
+	packetRounds = 31
+	million      = 1_000_000
+
+	// One source always exceeds the first rate and never reaches the second.
+	overRate, underRate = 1000, 1_000_000_000
+)
+
+// packetBench times programs with BPF_PROG_TEST_RUN.
+type packetBench struct {
+	*bench
+	empty  *ebpf.Program
+	trials []*trial
+	checks []func()
+}
+
+func repeated(program *ebpf.Program, packet frame.Packet, times int) func() (float64, error) {
+	packet.Length = 64
+	bytes := packet.Bytes()
+	return func() (float64, error) {
+		took, err := peers.Repeat(program, bytes, times)
+		return float64(took) / float64(times), err
+	}
+}
+
+func (p *packetBench) add(program *ebpf.Program, packet frame.Packet, sources uint32) *trial {
+	baseline, times := p.empty, million
+	if sources > 1 {
+		baseline, program, times = peers.Scatter(p, baseline, sources), peers.Scatter(p, program, sources), 2*million
+	}
+	t := &trial{measure: repeated(program, packet, times), baseline: repeated(baseline, packet, million)}
+	p.trials = append(p.trials, t)
+	return t
+}
+
+// product adds a trial of the real program, and later checks that the rules did pass or drop the packets.
+func (p *packetBench) product(document string, packet frame.Packet, sources uint32, drops bool) *trial {
+	limiter, _ := p.attached(document)
+	p.checks = append(p.checks, func() {
+		var passed, dropped uint64
+		for _, rule := range limiter.Status().Rules {
+			passed, dropped = passed+rule.Passed, dropped+rule.Dropped
+		}
+		if passed+dropped < packetRounds*million || dropped > passed != drops {
+			p.Fatalf("%d passed and %d dropped under %.200s", passed, dropped, document)
+		}
+	})
+	return p.add(limiter.Program("tap0"), packet, sources)
+}
+
+func (b *bench) packets() {
+	p := &packetBench{bench: b, empty: peers.Empty(b)}
+	const chosen = 200
+	ipv4 := frame.Packet{Source: frame.Nth(1), Destination: netip.AddrFrom4([4]byte{192, 0, 2, chosen}), Port: testenv.FirstPort + chosen}
+	variant := func(change func(*frame.Packet)) frame.Packet {
+		packet := ipv4
+		change(&packet)
+		return packet
+	}
+
+	var reports []func()
+	compare := func(name string, ours *trial, otherName string, other *trial, most float64) {
+		reports = append(reports, func() { b.ratio(name, ours.cost(), otherName, other.cost(), most) })
+	}
+	var textbook *trial
+	for _, c := range []struct {
+		name string
+		rate uint64
+	}{{"under its limit", underRate}, {"over its limit", overRate}} {
+		rate, drops := fmt.Sprint(c.rate, "/s"), c.rate == overRate
+		base := p.product(oneRule(rate), ipv4, 1, drops)
+		textbook = p.add(peers.Textbook(b, c.rate), ipv4, 1)
+		compare("1 source, "+c.name, base, "textbook", textbook, 1.0/3)
+		compare("  IPv6", p.product(oneRule(rate), frame.From("2001:db8::1"), 1, drops), "IPv4", base, 1.5)
+		compare("  256 rules by port", p.product(testenv.PortRules(256, rate), ipv4, 1, drops), "one rule", base, 1.5)
+		compare("  256 rules by destination", p.product(testenv.Rules(256, func(n int) string {
+			return fmt.Sprintf("rate: %s, match: {destinations: [192.0.2.%d]}", rate, n)
+		}), ipv4, 1, drops), "one rule", base, 1.5)
+		compare("  256 rules, half by port and half by source", p.product(testenv.Rules(256, func(n int) string {
+			if n%2 == 0 {
+				return fmt.Sprintf("rate: %s, match: {ports: [%d]}", rate, testenv.FirstPort+n)
+			}
+			return fmt.Sprintf("rate: %s, match: {sources: [198.51.100.%d]}", rate, n)
+		}), ipv4, 1, drops), "one rule", base, 1.5)
+	}
+
+	crowd := p.add(peers.Textbook(b, overRate), ipv4, million)
+	compare("1 million sources", p.product(oneRule("1000/s"), ipv4, million, false), "textbook", crowd, 1.0/5)
+	compare("  at 5/min, so that the table is full", p.product(oneRule("5/min"), ipv4, 4*million, false), "textbook", crowd, 0)
+	compare("  and 100,000 prefixes in `except`", p.product(manyPrefixes(), ipv4, million, false), "textbook", crowd, 0)
+
+	for _, c := range []struct {
+		name, document string
+		packet         frame.Packet
+	}{
+		{"1 source, TCP SYN", oneRule("1000/s"), variant(func(p *frame.Packet) { p.Protocol, p.TCPFlags = frame.TCP, frame.SYN })},
+		{"1 source, two VLAN tags", oneRule("1000/s"), variant(func(p *frame.Packet) { p.VLANs = []uint16{frame.Dot1AD, frame.Dot1Q} })},
+		{"1 source, IPv4 fragments", oneRule("1000/s"), variant(func(p *frame.Packet) { p.FragmentOffset = 1 })},
+		{"1 source, IPv4 options (the general parser)", oneRule("1000/s"), variant(func(p *frame.Packet) { p.IPv4Options = 1 })},
+		{"1 source, a rate in bytes", oneRule("1mbit/s"), ipv4},
+		{"1 source, a burst of 1 (the precise clock)", oneRule("1000/s, burst: 1"), ipv4},
+	} {
+		compare(c.name, p.product(c.document, c.packet, 1, true), "textbook", textbook, 0)
+	}
+	compare("1 source, a limit and a ceiling, both passed",
+		p.product("rules: [{name: each, rate: 1G/s}, {name: ceiling, per: all, rate: 1G/s}]", ipv4, 1, false), "textbook", textbook, 0)
+
+	heading("A 64-byte packet, above an empty program (BPF_PROG_TEST_RUN)")
+	b.interleave(packetRounds, p.trials)
+	for _, step := range append(p.checks, reports...) {
+		step()
+	}
+}
+
+// manyPrefixes returns a policy as large as one may be, of random /24 networks.
+func manyPrefixes() string {
+	random := rand.New(rand.NewPCG(1, 2))
+	prefixes := make([]string, 100_000)
+	for i := range prefixes {
+		prefixes[i] = fmt.Sprintf("%d.%d.%d.0/24", random.IntN(224), random.IntN(256), random.IntN(256))
+	}
+	return oneRule("1000/s, match: {except: [" + strings.Join(prefixes, ", ") + "]}")
+}

@@ -1,0 +1,117 @@
+//go:build ignore
+
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What tests and benchmarks run beside the product. */
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/ip.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+char _license[] SEC("license") = "Dual MIT/GPL";
+
+#define NS_PER_SECOND 1000000000ULL
+
+SEC("xdp.frags")
+int empty_drop(__attribute__((unused)) struct xdp_md *ctx)
+{
+	return XDP_DROP;
+}
+
+/* The textbook limiter: an LRU hash of token buckets, the nanosecond clock, per-CPU counters. */
+
+const volatile __u64 packets_per_second; /* also the burst */
+
+struct token_bucket {
+	__u64 tokens; /* in billionths */
+	__u64 refilled_at;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 262144);
+	__type(key, __u32);
+	__type(value, struct token_bucket);
+} token_buckets SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, XDP_PASS + 1);
+	__type(key, __u32);
+	__type(value, __u64);
+} verdicts SEC(".maps");
+
+static __always_inline int count(__u32 verdict)
+{
+	__u32 key = verdict;
+	__u64 *packets = bpf_map_lookup_elem(&verdicts, &key);
+
+	if (packets)
+		*packets += 1;
+	return verdict;
+}
+
+SEC("xdp.frags")
+int textbook(struct xdp_md *ctx)
+{
+	struct ethhdr *ethernet = (void *)(long)ctx->data;
+	struct iphdr *ip = (void *)(ethernet + 1);
+
+	if ((void *)(ip + 1) > (void *)(long)ctx->data_end ||
+	    ethernet->h_proto != bpf_htons(ETH_P_IP))
+		return XDP_PASS;
+
+	__u32 source = ip->saddr;
+	__u64 now = bpf_ktime_get_ns();
+	__u64 capacity = packets_per_second * NS_PER_SECOND;
+	struct token_bucket *bucket = bpf_map_lookup_elem(&token_buckets, &source);
+
+	if (!bucket) {
+		struct token_bucket fresh = {capacity - NS_PER_SECOND, now};
+
+		bpf_map_update_elem(&token_buckets, &source, &fresh, BPF_ANY);
+		return count(XDP_PASS);
+	}
+
+	__u64 elapsed = now - bucket->refilled_at;
+
+	bucket->refilled_at = now;
+	bucket->tokens += elapsed < NS_PER_SECOND ? elapsed * packets_per_second : capacity;
+	if (bucket->tokens > capacity)
+		bucket->tokens = capacity;
+	if (bucket->tokens < NS_PER_SECOND)
+		return count(XDP_DROP);
+	bucket->tokens -= NS_PER_SECOND;
+	return count(XDP_PASS);
+}
+
+/* A test run repeats one frame. This gives it a random source each time, then runs the subject. */
+
+const volatile __u32 source_count;
+const volatile __u32 source_offset; /* of the four bytes to vary */
+__u64 random_state = 1;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} subject SEC(".maps");
+
+SEC("xdp.frags")
+int scatter(struct xdp_md *ctx)
+{
+	__u32 *source = (void *)(long)ctx->data + source_offset;
+
+	if ((void *)(source + 1) > (void *)(long)ctx->data_end)
+		return XDP_ABORTED;
+
+	random_state = random_state * 6364136223846793005ULL + 1442695040888963407ULL;
+
+	__u32 choice = (random_state >> 32) * source_count >> 32;
+
+	/* An odd multiplier spreads the choices over the address space, one to one. */
+	*source = (choice + 1) * 2654435761U;
+	bpf_tail_call(ctx, &subject, 0);
+	return XDP_ABORTED;
+}
