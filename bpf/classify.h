@@ -3,29 +3,25 @@
  * Finds the rules that match a packet. Each term of the packet selects a row, a bitmap of rules,
  * and the rules that are in all of those rows match. Cost follows the matches, not the policy.
  *
- * In most policies one term, such as the port, leaves only a few candidates. That term then leads:
- * it selects a list of them in place of a row, which spares the search for set bits.
+ * In most policies a term or two, such as the port, leave only a few candidates. Those terms then
+ * lead: each selects a shortlist in place of a row, which spares the search for set bits.
  */
 #pragma once
 
 #include "packet.h"
 #include "range.h"
 
-#define MAX_ROW_WORDS (MAX_RULES / 64)
+#define MAX_ROW_WORDS ((MAX_RULES + 63) / 64)
 #define PORTS 65536
-
-struct row {
-	u64 summary; /* a bit for each word that is not zero */
-	u64 words[MAX_ROW_WORDS];
-};
+/* The word before a row's first has a bit for each of its words that is not zero. */
+#define SUMMARY -1
 
 /* A walk through the matching rules, in order. */
 struct matches {
-	u64 words_left;
-	u64 rules_left; /* of the present word */
-	/* The place in the lead's list; else the word's first rule; or, with no terms, a rule. */
-	u32 next;
-	u32 rows[TERMS]; /* table offsets */
+	u32 selected[TERMS]; /* the table offset of a row, or what is left of a shortlist */
+	u32 words_left;      /* a bit for each word of the rows that may have matches */
+	u32 next;            /* the first rule of the present word; or, with no terms, a rule */
+	u64 rules_left;      /* of the present word */
 };
 
 static __always_inline const struct interface *interface_of(const struct xdp_md *ctx)
@@ -34,50 +30,50 @@ static __always_inline const struct interface *interface_of(const struct xdp_md 
 	    range_lookup(config.interfaces, config.interface_depth, ctx->ingress_ifindex, 0));
 }
 
-static __always_inline u32 direct_row(u32 table, u64 value, u64 values)
+static __always_inline u32 select_direct(u32 table, u64 value, u64 values)
 {
 	/* Linux 6.1 forgets the width of a number that has been on the stack. */
 	barrier_var(value);
 	return ((const u32 *)table_at(table))[value % values];
 }
 
-static __always_inline u32 address_row(u32 index, const union address *address)
+static __always_inline u32 select_address(u32 index, const union address *address)
 {
 	return range_lookup(index, config.address_depth, bpf_be64_to_cpu(address->halves[0]),
 	                    bpf_be64_to_cpu(address->halves[1]));
 }
 
-static __always_inline u32 row_for(enum term term, const struct packet *packet,
-                                   const struct interface *interface)
+static __always_inline u32 select_by(enum term term, const struct packet *packet,
+                                     const struct interface *interface)
 {
 	switch (term) {
 	case TERM_KIND:
-		return direct_row(config.kinds, packet->kind, KINDS);
+		return select_direct(config.kinds, packet->kind, KINDS);
 	case TERM_PORT:
-		return direct_row(config.ports, packet->port, PORTS);
+		return select_direct(config.ports, packet->port, PORTS);
 	case TERM_SOURCE_PORT:
-		return direct_row(config.source_ports, packet->source_port, PORTS);
+		return select_direct(config.source_ports, packet->source_port, PORTS);
 	case TERM_SOURCE:
-		return address_row(packet->ipv6 ? config.sources[1] : config.sources[0],
-		                   &packet->source);
+		return select_address(packet->ipv6 ? config.sources[1] : config.sources[0],
+		                      &packet->source);
 	case TERM_DESTINATION:
-		return address_row(packet->ipv6 ? config.destinations[1] : config.destinations[0],
-		                   &packet->destination);
+		return select_address(packet->ipv6 ? config.destinations[1]
+		                                   : config.destinations[0],
+		                      &packet->destination);
 	default:
-		return interface->row;
+		return interface->selected;
 	}
 }
 
 #define for_each_term_in(term, set)                                                                \
 	_Pragma("unroll") for (int term = 0; term < TERMS; term++) if ((set) & 1 << term)
 
-/* The AND of one u64 of each row: `at` is 0 for the summaries, and 1 + n for word n. */
-static __always_inline u64 intersect(const struct matches *matches, u64 at)
+static __always_inline u64 intersect(const struct matches *matches, s64 word)
 {
 	u64 bits = ~0ULL;
 
-	for_each_term_in(term, config.row_terms) bits &=
-	    ((const u64 *)table_at(matches->rows[term]))[at];
+	for_each_term_in (term, config.row_terms)
+		bits &= ((const u64 *)table_at(matches->selected[term]))[1 + word];
 	return bits;
 }
 
@@ -85,22 +81,23 @@ static __always_inline void classify(struct matches *matches, const struct packe
                                      const struct interface *interface)
 {
 	*matches = (struct matches){};
-	for_each_term_in(term, config.row_terms) matches->rows[term] =
-	    row_for(term, packet, interface);
-	for_each_term_in(term, config.lead_term) matches->next = row_for(term, packet, interface);
+	for_each_term_in (term, config.row_terms | config.lead_terms)
+		matches->selected[term] = select_by(term, packet, interface);
+	if (config.lead_terms || !config.row_terms)
+		return;
 
-	if (config.row_terms && !config.lead_term)
-		matches->words_left = intersect(matches, 0);
+	if (config.rule_count <= 64)
+		matches->rules_left = intersect(matches, 0);
+	else
+		matches->words_left = intersect(matches, SUMMARY);
 }
 
-/* Clears the lowest set bit and returns its position. BPF has no instruction for it. */
-static __always_inline u64 take_lowest_bit(u64 *bits)
+/* BPF has no instruction for this. */
+static __always_inline u64 lowest_bit(u64 bits)
 {
 	const u64 de_bruijn = 0x03f79d71b4cb0a89;
-	u64 lowest = *bits & -*bits;
 
-	*bits ^= lowest;
-	return config.bit_positions[(lowest * de_bruijn) >> 58];
+	return config.bit_positions[((bits & -bits) * de_bruijn) >> 58];
 }
 
 enum step_result {
@@ -109,48 +106,61 @@ enum step_result {
 	STEP_END,
 };
 
+static __always_inline u64 shortlist_head(u32 shortlist)
+{
+	return shortlist >> 1 & NO_RULE;
+}
+
 static __always_inline enum step_result next_candidate(struct matches *matches, u64 *rule)
 {
-	*rule = *(const u16 *)table_at(matches->next);
-	if (*rule >= config.rule_count)
+	*rule = NO_RULE;
+	for_each_term_in (term, config.lead_terms)
+		if (config.lead_terms == 1 << term ||
+		    shortlist_head(matches->selected[term]) < *rule)
+			*rule = shortlist_head(matches->selected[term]);
+	if (unlikely(*rule >= config.rule_count))
 		return STEP_END;
-	matches->next += sizeof(u16);
+
+	for_each_term_in (term, config.lead_terms)
+		if (config.lead_terms == 1 << term ||
+		    shortlist_head(matches->selected[term]) == *rule)
+			matches->selected[term] >>= RULE_BITS;
 	if (!config.row_terms)
 		return STEP_MATCH;
-	return likely(intersect(matches, 1 + *rule / 64) >> *rule % 64 & 1) ? STEP_MATCH
-	                                                                    : STEP_MISS;
+	return likely(intersect(matches, *rule / 64) >> *rule % 64 & 1) ? STEP_MATCH : STEP_MISS;
 }
 
 static __always_inline enum step_result next_set_bit(struct matches *matches, u64 *rule)
 {
-	if (!matches->rules_left) {
-		if (!matches->words_left)
+#pragma nounroll
+	for (u32 skipped = 0; !matches->rules_left; skipped += 64) {
+		if (!matches->words_left || skipped >= config.rule_count)
 			return STEP_END;
 
-		u64 word = take_lowest_bit(&matches->words_left) % MAX_ROW_WORDS;
+		u64 word = lowest_bit(matches->words_left) % MAX_ROW_WORDS;
 
+		matches->words_left &= matches->words_left - 1;
 		matches->next = word * 64;
-		matches->rules_left = intersect(matches, 1 + word);
-		if (!matches->rules_left)
-			return STEP_MISS;
+		matches->rules_left = intersect(matches, word);
 	}
-	*rule = matches->next + take_lowest_bit(&matches->rules_left);
+	*rule = matches->next + lowest_bit(matches->rules_left);
+	matches->rules_left &= matches->rules_left - 1;
 	return STEP_MATCH;
 }
 
-/* False if the next step is sure to be STEP_END. */
+/* False if the next step is sure to be STEP_END. Not for a walk that has leads. */
 static __always_inline bool may_match_more(const struct matches *matches)
 {
 	return !config.row_terms || matches->rules_left || matches->words_left;
 }
 
-/* The walk ends within config.max_steps. */
+/* Call it at most config.max_steps times: a full shortlist has no room to mark its end. */
 static __always_inline enum step_result next_match(struct matches *matches, u64 *rule)
 {
-	if (config.lead_term)
+	if (config.lead_terms)
 		return next_candidate(matches, rule);
 	if (config.row_terms)
 		return next_set_bit(matches, rule);
 	*rule = matches->next++;
-	return *rule < config.rule_count ? STEP_MATCH : STEP_END;
+	return STEP_MATCH;
 }

@@ -106,7 +106,13 @@ func drawPacket(t *rapid.T) frame.Packet {
 	return packet
 }
 
-// Dry runs at 0/s count exactly the packets that match them, and one rule that enforces ends the walk.
+// limits are generous enough to refuse nothing here. Each turns on other code, so that the verifier
+// sees every feature beside every term.
+var limits = []string{
+	"rate: 1M/s", "rate: 1gbit/s", "rate: 1M/s, burst: 500", "rate: 1M/s, per: all", "rate: 1M/s, per: destination, prefix: {ipv6: 128}",
+}
+
+// Each rule counts exactly the packets that match it, and one that drops them all ends the walk.
 func TestClassifierMatchesPlainModel(t *testing.T) {
 	keys := []string{"ports", "source-ports", "sources", "except", "destinations", "interfaces", "new", "fragments", "protocol"}
 	rapid.Check(t, func(t *rapid.T) {
@@ -114,7 +120,11 @@ func TestClassifierMatchesPlainModel(t *testing.T) {
 		count := rapid.SampledFrom([]int{1, 2, 3, 4, 8, 64, 65, 200}).Draw(t, "rules")
 		enforcing := rapid.IntRange(0, 2*count).Draw(t, "enforcing")
 		document := smallTable + testenv.Rules(count, func(n int) string {
-			return fmt.Sprintf("rate: 0/s, dry-run: %v, match: %s", n != count-enforcing, drawMatch(t, allowed))
+			limit := rapid.SampledFrom(append(limits, "rate: 0/s, dry-run: true")).Draw(t, "limit")
+			if n == count-enforcing {
+				limit = "rate: 0/s"
+			}
+			return limit + ", match: " + drawMatch(t, allowed)
 		})
 		interfaceName := rapid.SampledFrom([]string{"eth0", "eth0", "lo"}).Draw(t, "interface")
 		k := loadOn(t, document, interfaceName)
@@ -127,7 +137,7 @@ func TestClassifierMatchesPlainModel(t *testing.T) {
 			for n := 0; n < count && passes; n++ {
 				if matches(p.Rules[n].Match, packet, interfaceName) {
 					want[n]++
-					passes = p.Rules[n].DryRun
+					passes = n != count-enforcing
 				}
 			}
 			if k.passes(packet.Bytes()) != passes {
@@ -135,7 +145,7 @@ func TestClassifierMatchesPlainModel(t *testing.T) {
 			}
 		}
 		for n, rule := range k.report().Rules {
-			if got := rule.WouldDrop + rule.Dropped; got != want[n] {
+			if got := rule.Passed + rule.Dropped; got != want[n] {
 				t.Fatalf("rule r%d matched %d packets, want %d, under\n%s", n, got, want[n], document)
 			}
 		}
@@ -155,6 +165,15 @@ func TestEachOfManyRulesMatchesItsOwn(t *testing.T) {
 		"by source": {
 			func(n int) string { return fmt.Sprintf("sources: [%v]", scattered(n)) },
 			func(n int) frame.Packet { return frame.Packet{Source: scattered(n)} },
+		},
+		"by port or by source": {
+			func(n int) string {
+				if n%2 == 0 {
+					return fmt.Sprintf("ports: [%d]", 1000+n)
+				}
+				return fmt.Sprintf("sources: [%v]", scattered(n))
+			},
+			func(n int) frame.Packet { return frame.Packet{Source: scattered(n), Port: uint16(1000 + n)} },
 		},
 		"by port and source": {
 			func(n int) string { return fmt.Sprintf("ports: [%d], sources: [%v]", 1000+n%32, scattered(n/32)) },

@@ -21,7 +21,7 @@ struct packet {
 	union address source;
 	union address destination;
 	u64 length; /* of the whole frame */
-	u32 kind;   /* the IP protocol, with enum packet_flag */
+	u64 kind;   /* the IP protocol, with enum packet_flag */
 	__be16 source_port;
 	__be16 port;
 	u32 ipv6;
@@ -74,20 +74,20 @@ static __always_inline bool is_dhcp_port(__be16 port, bool ipv6)
 	return port == bpf_htons(first) || port == bpf_htons(first + 1);
 }
 
-static __always_inline u32 tcp_kind(u8 flags)
+static __always_inline u64 tcp_kind(u8 flags)
 {
 	return (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? IPPROTO_TCP | KIND_NEW : IPPROTO_TCP;
 }
 
 /* Only a first fragment has the transport header. */
-static __always_inline u32 fragment_kind(bool has_offset, bool has_more)
+static __always_inline u64 fragment_kind(bool has_offset, bool has_more)
 {
 	if (has_offset)
 		return KIND_FRAGMENT | KIND_NO_PORTS;
 	return has_more ? KIND_FRAGMENT : 0;
 }
 
-static __always_inline u32 ipv4_fragment_kind(const struct iphdr *ip)
+static __always_inline u64 ipv4_fragment_kind(const struct iphdr *ip)
 {
 	return fragment_kind(ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET),
 	                     ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS));

@@ -11,7 +11,7 @@
 #define PLAIN_FRAME_BYTES (ETH_FRAME_LEN + 2 * sizeof(struct vlan_tag))
 
 /* `room` is what the IP header says is left. */
-static __always_inline bool parse_plain_transport(struct packet *packet, u32 protocol,
+static __always_inline bool parse_plain_transport(struct packet *packet, u64 protocol,
                                                   const union transport *header, u32 room,
                                                   const void *end)
 {
@@ -53,7 +53,7 @@ static __always_inline bool parse_plain_ipv4(struct packet *packet, const struct
 		return false;
 
 	/* Amplification floods are mostly fragments, so they belong on this path too. */
-	u32 fragment = ipv4_fragment_kind(ip);
+	u64 fragment = ipv4_fragment_kind(ip);
 
 	take_ipv4_addresses(packet, ip);
 	if (unlikely(fragment & KIND_NO_PORTS)) {
@@ -95,7 +95,7 @@ static __always_inline __be16 parse_plain_ethernet(struct packet *packet, const 
 
 	__be16 ethertype = ((const __be16 *)*next)[-1];
 
-	if (likely(ethertype == bpf_htons(ETH_P_IP) || ethertype == bpf_htons(ETH_P_IPV6)))
+	if (likely(ethertype == bpf_htons(ETH_P_IP)) || ethertype == bpf_htons(ETH_P_IPV6))
 		return ethertype;
 	for (int tags = 0; tags < 2 && is_vlan(ethertype); tags++) {
 		ethertype = ((const struct vlan_tag *)*next)->ethertype;

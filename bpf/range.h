@@ -17,7 +17,7 @@ static __always_inline u32 range_step(u32 entry, u64 high, u64 low)
 	return *(const u32 *)table_at(node->entries + index * sizeof(u32));
 }
 
-/* Keys are in host order. Returns the table offset of the value. */
+/* Keys are in host order. */
 static __always_inline u32 range_lookup(u32 entry, u32 depth, u64 high, u64 low)
 {
 	/* Apart from the loop, the first step's node is a load-time constant. */

@@ -12,12 +12,20 @@ typedef __u32 u32;
 typedef __u64 u64;
 typedef __s64 s64;
 
-#define likely(x) __builtin_expect(!!(x), 1)
-#define unlikely(x) __builtin_expect(!!(x), 0)
+/* The compiler does not lay BPF out by likelihood. The loader does, and takes `goto +0` as cold. */
+#define unlikely(x)                                                                                \
+	({                                                                                         \
+		bool happened = (x);                                                               \
+		if (happened)                                                                      \
+			asm volatile("goto +0");                                                   \
+		happened;                                                                          \
+	})
+#define likely(x) (!unlikely(!(x)))
 
 enum bounds {
-	MAX_RULES = 1024,
-	/* Twice MAX_RULES, since the outgoing and the incoming policy both run during a swap. */
+	MAX_RULES = 1000,
+	/* Over twice MAX_RULES, since the outgoing and the incoming policy both run during a swap.
+	 */
 	RULE_SLOTS = 2048,
 	INTERFACE_SLOTS = 128,
 	OUTCOME_SLOTS = 16,
@@ -25,6 +33,9 @@ enum bounds {
 	WAYS = 4,
 	/* Steps of the walk through a packet's rules that run without a call. */
 	INLINE_STEPS = 3,
+	/* A shortlist is INLINE_STEPS rules in rising order, packed from bit 1 up, then NO_RULE. */
+	RULE_BITS = 10,
+	NO_RULE = (1 << RULE_BITS) - 1,
 	/* The most bytes that the program reads from one offset into the tables. */
 	TABLE_REACH = 256,
 };
@@ -117,7 +128,7 @@ struct rule {
 	u8 pad[18];
 };
 
-/* An entry in a range index is the table offset of a value, or of a node with this bit set. */
+/* An entry in a range index is a value, or with this bit set the table offset of a node. */
 enum range_entry {
 	RANGE_NODE = 1 << 0,
 };
@@ -135,7 +146,7 @@ struct range_node {
 };
 
 struct interface {
-	u32 row;
+	u32 selected; /* for TERM_INTERFACE */
 	u32 counter_slot;
 };
 
@@ -153,11 +164,11 @@ struct config {
 	u32 rule_count;
 	u32 max_steps;       /* no walk through the matches is longer */
 	u32 row_terms;       /* a bit for each term that selects a row */
-	u32 lead_term;       /* the bit of the term, if any, that selects a list of u16 rules */
-	u32 kinds;           /* u32 rows[KINDS] */
-	u32 ports;           /* u32 rows[65536], indexed in network order */
+	u32 lead_terms;      /* and for each that selects a shortlist; no rule is on two */
+	u32 kinds;           /* u32 selected[KINDS] */
+	u32 ports;           /* u32 selected[65536], indexed in network order */
 	u32 source_ports;    /* likewise */
-	u32 sources[2];      /* range index of rows, by family */
+	u32 sources[2];      /* range index, by family */
 	u32 destinations[2]; /* likewise */
 	u32 interfaces;      /* range index of struct interface, by ifindex */
 	u32 address_depth;
@@ -175,7 +186,7 @@ struct config {
 	u8 any_per_all;
 	u8 supplied_clock;
 
-	u8 bit_positions[64]; /* by de Bruijn index; see take_lowest_bit */
+	u8 bit_positions[64]; /* by de Bruijn index; see lowest_bit */
 };
 
 /*

@@ -130,9 +130,9 @@ int xdplimit(struct xdp_md *ctx)
 	__be16 ethertype = parse_plain_ethernet(&packet, &next, end);
 
 	/* A copy for each family, so that its masks and keys become immediates. */
-	if (ethertype == bpf_htons(ETH_P_IP) && parse_plain_ipv4(&packet, next, end))
+	if (likely(ethertype == bpf_htons(ETH_P_IP) && parse_plain_ipv4(&packet, next, end)))
 		return limit_plain(cpu, interface, &packet);
-	if (ethertype == bpf_htons(ETH_P_IPV6) && parse_plain_ipv6(&packet, next, end))
+	if (likely(ethertype == bpf_htons(ETH_P_IPV6) && parse_plain_ipv6(&packet, next, end)))
 		return limit_plain(cpu, interface, &packet);
 	return limit_general(ctx);
 }

@@ -16,13 +16,15 @@ import (
 type KernelBounds uint32
 
 const (
-	KernelBoundsMAX_RULES       KernelBounds = 1024
+	KernelBoundsMAX_RULES       KernelBounds = 1000
 	KernelBoundsRULE_SLOTS      KernelBounds = 2048
 	KernelBoundsINTERFACE_SLOTS KernelBounds = 128
 	KernelBoundsOUTCOME_SLOTS   KernelBounds = 16
 	KernelBoundsSHARED_SLOTS    KernelBounds = 2112
 	KernelBoundsWAYS            KernelBounds = 4
 	KernelBoundsINLINE_STEPS    KernelBounds = 3
+	KernelBoundsRULE_BITS       KernelBounds = 10
+	KernelBoundsNO_RULE         KernelBounds = 1023
 	KernelBoundsTABLE_REACH     KernelBounds = 256
 )
 
@@ -36,7 +38,7 @@ type KernelConfig struct {
 	RuleCount         uint32
 	MaxSteps          uint32
 	RowTerms          uint32
-	LeadTerm          uint32
+	LeadTerms         uint32
 	Kinds             uint32
 	Ports             uint32
 	SourcePorts       uint32
@@ -69,7 +71,7 @@ type KernelCpuCounters struct {
 
 type KernelInterface struct {
 	_           structs.HostLayout
-	Row         uint32
+	Selected    uint32
 	CounterSlot uint32
 }
 

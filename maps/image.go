@@ -41,12 +41,14 @@ type encoder struct {
 	config bpf.KernelConfig
 	out    []byte
 	all    RuleSet
-	stored map[selection]uint32
+	rows   map[RuleSet]uint32
+	// listed is the rules that each lead term's shortlists may have.
+	listed [termCount]RuleSet
 }
 
 // Encode lays the tables out.
 func (t *Tables) Encode(target Target) Image {
-	e := encoder{Tables: t, target: target, stored: map[selection]uint32{}}
+	e := encoder{Tables: t, target: target, rows: map[RuleSet]uint32{}}
 	e.config = bpf.KernelConfig{
 		HashKeys:      [2]uint64{t.Secret.derive("hash 0") | 1, t.Secret.derive("hash 1") | 1},
 		TickNs:        uint64(target.Tick),
@@ -57,7 +59,7 @@ func (t *Tables) Encode(target Target) Image {
 		Enforces:      flag(t.Enforces),
 		SuppliedClock: flag(target.SuppliedClock),
 	}
-	const deBruijn = 0x03f79d71b4cb0a89 // as in take_lowest_bit
+	const deBruijn = 0x03f79d71b4cb0a89 // as in lowest_bit
 	for position := range 64 {
 		e.config.BitPositions[uint64(deBruijn)<<position>>58] = uint8(position)
 	}

@@ -106,7 +106,7 @@ type Span struct {
 }
 
 // RuleSet is a set of indexes into Tables.Rules.
-type RuleSet [MaxRules / 64]uint64
+type RuleSet [(MaxRules + 63) / 64]uint64
 
 // Put adds the rule to the set or takes it out.
 func (s *RuleSet) Put(rule int, member bool) {
@@ -120,6 +120,13 @@ func (s *RuleSet) Put(rule int, member bool) {
 func (s RuleSet) Intersect(other RuleSet) RuleSet {
 	for i := range s {
 		s[i] &= other[i]
+	}
+	return s
+}
+
+func (s RuleSet) without(other RuleSet) RuleSet {
+	for i := range s {
+		s[i] &^= other[i]
 	}
 	return s
 }

@@ -21,43 +21,8 @@ const (
 	termInterface   = bpf.KernelTermTERM_INTERFACE
 )
 
-// chooseTerms turns on the terms that tell rules apart, and lets the most selective one lead
-// if it leaves few enough candidates.
-func (e *encoder) chooseTerms() {
-	var mostRules [bpf.KernelTermTERMS]int
-	note := func(t term, rules RuleSet) {
-		mostRules[t] = max(mostRules[t], rules.size())
-		e.config.RowTerms |= uint32(flag(rules != e.all)) << t
-	}
-	for _, rules := range e.Kinds {
-		note(termKind, rules)
-	}
-	for t, lists := range map[term][][]Span{
-		termPort: {e.Ports}, termSourcePort: {e.SourcePorts}, termSource: e.Sources[:], termDestination: e.Destinations[:],
-	} {
-		for _, spans := range lists {
-			for i := range spans {
-				note(t, spans[i].Rules)
-			}
-		}
-	}
-	for _, attached := range e.allInterfaces() {
-		note(termInterface, attached.Rules)
-	}
-
-	// A term that is off has every rule in its rows, so it is never fewer than one that is on.
-	fewest := slices.Min(mostRules[:])
-	e.config.MaxSteps = uint32(fewest)
-	for t, most := range mostRules {
-		if most == fewest && most <= int(bpf.KernelBoundsINLINE_STEPS) && e.uses(term(t)) {
-			e.config.LeadTerm = 1 << t
-		}
-	}
-	e.config.RowTerms &^= e.config.LeadTerm
-}
-
 func (e *encoder) uses(t term) bool {
-	return (e.config.RowTerms|e.config.LeadTerm)&(1<<t) != 0
+	return (e.config.RowTerms|e.config.LeadTerms)&(1<<t) != 0
 }
 
 func (e *encoder) appendTerms() {
@@ -75,46 +40,35 @@ func (e *encoder) appendTerms() {
 	e.appendInterfaces()
 }
 
-type selection struct {
-	rules  RuleSet
-	asList bool
-}
-
-// selected returns the offset of what a value of the term selects, storing each distinct one once.
+// selected returns what a value of the term selects: a shortlist, or the offset of a row.
 func (e *encoder) selected(t term, rules RuleSet) uint32 {
-	key := selection{rules, e.config.LeadTerm == 1<<t}
-	offset, stored := e.stored[key]
+	if e.config.LeadTerms&(1<<t) != 0 {
+		return shortlist(rules.Intersect(e.listed[t]))
+	}
+	offset, stored := e.rows[rules]
 	if !stored {
-		words := rules[:(len(e.Rules)+63)/64]
-		if key.asList {
-			offset = e.append(listOf(words))
-		} else {
-			offset = e.append(rowOf(words))
+		var summary uint64
+		row := make([]byte, 8)
+		for i, word := range rules[:(len(e.Rules)+63)/64] {
+			summary |= uint64(flag(word != 0)) << i
+			row = binary.NativeEndian.AppendUint64(row, word)
 		}
-		e.stored[key] = offset
+		binary.NativeEndian.PutUint64(row, summary)
+		offset = e.append(row)
+		e.rows[rules] = offset
 	}
 	return offset
 }
 
-func listOf(words []uint64) (list []byte) {
-	for i, word := range words {
-		for ; word != 0; word &= word - 1 {
-			list = binary.NativeEndian.AppendUint16(list, uint16(64*i+bits.TrailingZeros64(word)))
+// shortlist leaves bit 0 clear, which in a range index marks a node.
+func shortlist(rules RuleSet) uint32 {
+	list := uint32(math.MaxUint32)
+	for i, word := range slices.Backward(rules[:]) {
+		for ; word != 0; word &^= 1 << (bits.Len64(word) - 1) {
+			list = list<<bpf.KernelBoundsRULE_BITS | uint32(64*i+bits.Len64(word)-1)
 		}
 	}
-	return binary.NativeEndian.AppendUint16(list, uint16(MaxRules))
-}
-
-func rowOf(words []uint64) []byte {
-	var summary uint64
-	for i, word := range words {
-		summary |= uint64(flag(word != 0)) << i
-	}
-	row := binary.NativeEndian.AppendUint64(nil, summary)
-	for _, word := range words {
-		row = binary.NativeEndian.AppendUint64(row, word)
-	}
-	return row
+	return list << 1
 }
 
 func (e *encoder) portTable(t term, spans []Span) uint32 {
@@ -162,7 +116,7 @@ func (e *encoder) appendInterfaces() {
 	var last entry
 	byIndex := map[uint64]entry{}
 	for _, attached := range e.allInterfaces() {
-		value := bpf.KernelInterface{Row: e.selected(termInterface, attached.Rules), CounterSlot: uint32(attached.CounterSlot)}
+		value := bpf.KernelInterface{Selected: e.selected(termInterface, attached.Rules), CounterSlot: uint32(attached.CounterSlot)}
 		last = entry{offset: e.append(bytesOf(&value))}
 		for _, index := range attached.Indexes {
 			byIndex[uint64(index)] = last

@@ -172,8 +172,8 @@ func TestOversizedPoliciesAreRefused(t *testing.T) {
 	mustParse(t, "rules:"+rules(MaxRules, ""))
 
 	for want, document := range map[string]string{
-		"at most 1024 rules": "rules:" + rules(MaxRules+1, ""),
-		"more than 100000":   "rules:\n- {name: a, rate: 1/s, match: &big {ports: [" + strings.Repeat("1, ", 10_000) + "]}}" + rules(1000, "match: *big"),
+		"at most 1000 rules": "rules:" + rules(MaxRules+1, ""),
+		"more than 100000":   "rules:\n- {name: a, rate: 1/s, match: &big {ports: [" + strings.Repeat("1, ", 10_000) + "]}}" + rules(900, "match: *big"),
 		"merge some":         "rules: [{name: a, rate: 1/s, match: " + mergeBomb + "}]",
 		"nested more than":   "rules: [&loop {<<: *loop}]",
 	} {

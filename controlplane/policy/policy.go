@@ -17,7 +17,7 @@ const Version = 1
 // Limits on what a policy may hold.
 const (
 	MaxFileBytes = 8 << 20
-	MaxRules     = 1024
+	MaxRules     = 1000
 	// MaxMatchValues bounds the prefixes, ports, protocols and interfaces of all rules together.
 	MaxMatchValues = 100_000
 )

@@ -24,6 +24,8 @@ type block struct {
 	body        asm.Instructions
 	branch      *asm.Instruction
 	taken, next *block
+	// cold marks a block that is rarely reached, and prefersTaken a branch whose next is one.
+	cold, prefersTaken bool
 }
 
 func (b *block) successors() []*block {
@@ -79,6 +81,7 @@ func parse(body asm.Instructions, calls map[string]int) (*function, error) {
 		case ins.OpCode == asm.LongJump("").OpCode:
 			return nil, errors.New("long jumps are not supported")
 		case ins.OpCode.JumpOp() == asm.Ja:
+			open.cold = ins.Offset == 0
 			open.next, open = target, nil
 		case isJump(&ins):
 			open.branch, open.taken, ended = &ins, target, true
@@ -91,6 +94,9 @@ func parse(body asm.Instructions, calls map[string]int) (*function, error) {
 	}
 	if len(f.blocks) != len(starts) || open != nil {
 		return nil, errors.New("control leaves the function without an exit")
+	}
+	for _, b := range f.blocks {
+		b.prefersTaken = b.branch != nil && b.next.cold
 	}
 	return f, nil
 }
@@ -125,26 +131,18 @@ func (f *function) simplifyJumps() {
 	f.blocks = slices.DeleteFunc(f.blocks, func(b *block) bool { return !reached[b] })
 }
 
-// layout keeps the compiler's order, except that a block with one way in follows the jump to it.
+// layout strings blocks together along their likelier exits, so that the common path takes few jumps.
 func (f *function) layout() []*block {
-	entries := map[*block]int{f.blocks[0]: 1}
-	for _, b := range f.blocks {
-		for _, successor := range b.successors() {
-			entries[successor]++
-		}
-	}
-	follows := map[*block]bool{}
-	for _, b := range f.blocks {
-		follows[b.next] = entries[b.next] == 1
-	}
-
 	var order []*block
+	placed := map[*block]bool{nil: true}
 	for _, b := range f.blocks {
-		if follows[b] {
-			continue
-		}
-		for order = append(order, b); follows[b.next]; b = b.next {
-			order = append(order, b.next)
+		for !placed[b] {
+			order, placed[b] = append(order, b), true
+			if b.branch != nil && b.prefersTaken {
+				b = b.taken
+			} else {
+				b = b.next
+			}
 		}
 	}
 	return order

@@ -26,8 +26,18 @@ func (in *interpreter) rewrite(b *block) {
 	if possible := in.possibleSuccessors(b); len(possible) == 1 {
 		b.branch, b.taken, b.next = nil, nil, possible[0]
 	} else if b.branch != nil {
-		*b.branch = in.withImmediate(*b.branch)
+		branch := *b.branch
+		if mirror, ok := mirrors[branch.OpCode.JumpOp()]; ok && in.registers[branch.Dst].isNumber() && branch.OpCode.Source() == asm.RegSource {
+			branch.OpCode, branch.Dst, branch.Src = branch.OpCode.SetJumpOp(mirror), branch.Src, branch.Dst
+		}
+		*b.branch = in.withImmediate(branch)
 	}
+}
+
+// mirrors has the comparison that gives the same answer with its operands swapped.
+var mirrors = map[asm.JumpOp]asm.JumpOp{
+	asm.JEq: asm.JEq, asm.JGT: asm.JLT, asm.JGE: asm.JLE, asm.JSGT: asm.JSLT, asm.JSGE: asm.JSLE,
+	asm.JNE: asm.JNE, asm.JLT: asm.JGT, asm.JLE: asm.JGE, asm.JSLT: asm.JSGT, asm.JSLE: asm.JSGE,
 }
 
 // loadOf returns the shortest instruction that puts a known value in a register.

@@ -37,7 +37,7 @@ func (b *bench) commands() {
 	}{
 		{"1 rule", oneRule("1000/s"), 150, 100, 30, 21},
 		{"256 rules", testenv.PortRules(256, "1000/s"), 150, 100, 30, 21},
-		{"1,023 rules", testenv.PortRules(1023, "1000/s"), 0, 0, 0, 9},
+		{"999 rules", testenv.PortRules(999, "1000/s"), 0, 0, 0, 9},
 		{"100,000 prefixes", manyPrefixes(), 0, 0, 0, 5},
 	} {
 		server, _ := testenv.NewPair(b)

@@ -97,6 +97,9 @@ func (b *bench) packets() {
 			}
 			return fmt.Sprintf("rate: %s, match: {sources: [198.51.100.%d]}", rate, n)
 		}), ipv4, 1, drops), "one rule", base, 1.5)
+		compare("  256 rules, 16 ports by 16 destinations", p.product(testenv.Rules(256, func(n int) string {
+			return fmt.Sprintf("rate: %s, match: {ports: [%d], destinations: [192.0.2.%d]}", rate, int(ipv4.Port)+n%16, chosen+n/16)
+		}), ipv4, 1, drops), "one rule", base, 1.5)
 	}
 
 	crowd := p.add(peers.Textbook(b, overRate), ipv4, million)
