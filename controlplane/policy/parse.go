@@ -58,7 +58,7 @@ func rootOf(document []byte) (*yaml.Node, error) {
 		syntax, isSyntax := errors.AsType[*yaml.LoadError](err)
 		switch {
 		case isSyntax:
-			return nil, &Error{Line: syntax.Mark.Line, Column: syntax.Mark.Column, Message: "not valid YAML: " + syntax.Message}
+			return nil, syntaxError(document, syntax)
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, errors.New("the policy is empty: to remove every rule, write `version: 1` and `rules: []`")
 		case errors.Is(err, io.EOF):
@@ -72,6 +72,19 @@ func rootOf(document []byte) (*yaml.Node, error) {
 			root = next.Content[0]
 		}
 	}
+}
+
+// syntaxError quotes the line, which shows up a tab or a no-break space.
+func syntaxError(document []byte, syntax *yaml.LoadError) error {
+	message := "not valid YAML: " + syntax.Message
+	if lines := bytes.Split(document, []byte("\n")); syntax.Mark.Line > 0 && syntax.Mark.Line <= len(lines) {
+		line := string(lines[syntax.Mark.Line-1])
+		message += fmt.Sprintf(", in %+.60q", line)
+		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			message += ": indent with spaces, not tabs"
+		}
+	}
+	return &Error{Line: syntax.Mark.Line, Column: syntax.Mark.Column, Message: message}
 }
 
 // In the key tables below, nil marks a key that is reserved for a later version.

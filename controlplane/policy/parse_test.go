@@ -75,7 +75,7 @@ func TestFaultsHaveTheirPlace(t *testing.T) {
 		"memory: 1GiB":                         "1:9: bad memory",
 		"# nothing":                            " the policy is empty",
 		"version: 1\n---\nversion: 1":          "2:1: a second document",
-		"rules:\n\t- name: a":                  "2:1: not valid YAML",
+		"rules:\n\t- name: a":                  `2:1: not valid YAML: found character that cannot start any token, in "\t- name: a": indent with spaces`,
 		rule + "rate: 6/s":                     `4:5: key "rate" is already given on line 3`,
 		rule + "colour: red":                   `4:5: unknown key "colour" in a rule: the keys are action, algorithm, burst`,
 		rule + "dry_run: true":                 `4:5: unknown key "dry_run" in a rule: did you mean "dry-run"?`,

@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+
+	"xdplimit/testenv"
+)
+
+func TestExamplesInTheDocsWork(t *testing.T) {
+	t.Parallel()
+	pages, _ := filepath.Glob(repositoryFile("docs", "*.md"))
+	var capture bytes.Buffer
+	testenv.Check(t, pcapgo.NewWriter(&capture).WriteFileHeader(96, layers.LinkTypeEthernet))
+	files := strings.NewReplacer(
+		"policy.yaml", testenv.WriteFile(t, "policy.yaml", testenv.PortRules(1, "1/s")),
+		"traffic.pcap", testenv.WriteFile(t, "traffic.pcap", capture.String()))
+
+	examples := 0
+	for _, page := range append(pages, repositoryFile("README.md")) {
+		server, _ := testenv.NewPair(t)
+		limiter := testenv.NewLimiter(server)
+		for _, block := range regexp.MustCompile("(?s)```(yaml|sh)\n(.*?)```").FindAllStringSubmatch(readFile(t, page), -1) {
+			examples++
+			if block[1] == "yaml" {
+				limiter.Apply(block[2])
+				continue
+			}
+			for line := range strings.Lines(block[2]) {
+				command, _, _ := strings.Cut(files.Replace(line), "#")
+				switch args := strings.Fields(command); {
+				case args[0] != "xdplimit":
+				case args[1] == "daemon":
+					limiter.Daemon(args[2:]...).Stop(os.Interrupt)
+				default:
+					limiter.Run(args[1:]...)
+				}
+			}
+		}
+	}
+	if examples < 10 {
+		t.Errorf("found only %d examples", examples)
+	}
+}
+
+func TestDocsNameEveryFlagAndMetric(t *testing.T) {
+	t.Parallel()
+	x := newLimited(t)
+	commands := readFile(t, repositoryFile("docs", "commands.md"))
+	listed := regexp.MustCompile(`(?m)^   ([a-z]+)  `)
+	var check func(path ...string)
+	check = func(path ...string) {
+		help := x.Run(append(path, "--help")...).Stdout
+		expectText(t, commands, strings.Join(path, " "))
+		for _, flag := range regexp.MustCompile(`(?m)^   (--[a-z0-9-]+)`).FindAllStringSubmatch(help, -1) {
+			if flag[1] != "--help" && flag[1] != "--version" {
+				expectText(t, commands, flag[1])
+			}
+		}
+		for _, command := range listed.FindAllStringSubmatch(help, -1) {
+			check(append(path[:len(path):len(path)], command[1])...)
+		}
+	}
+	check()
+
+	x.Daemon("--config", testenv.WriteFile(t, "policy.yaml", testenv.PortRules(1, "1/s")))
+	metrics := readFile(t, repositoryFile("docs", "metrics.md"))
+	for _, name := range regexp.MustCompile(`(?:# TYPE |reason=")(xdplimit_\w+|[a-z-]+")`).FindAllStringSubmatch(x.Scrape(), -1) {
+		expectText(t, metrics, "`"+strings.TrimSuffix(name[1], `"`)+"`")
+	}
+}
