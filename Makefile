@@ -7,9 +7,10 @@ C_SOURCES = $(wildcard bpf/*.[ch] testenv/peers/*.c)
 GENERATED = $(wildcard bpf/*_bpfel.* testenv/peers/*_bpfel.*)
 
 BPF_PACKAGES = clang-19 llvm-19 clang-format-19 libbpf-dev linux-libc-dev
-TEST_PACKAGES = iproute2 iputils-ping iperf3 ethtool tcpdump strace util-linux prometheus \
+TEST_PACKAGES = iproute2 iputils-ping iperf3 ethtool tcpdump strace util-linux nftables \
+	prometheus nginx haproxy dnsmasq-base \
 	qemu-system-x86 busybox-static kmod xz-utils
-BENCH_PACKAGES = nftables iptables
+BENCH_PACKAGES = nftables iptables nginx haproxy wrk
 
 .PHONY: build demo test lint generate bench soak packages
 
@@ -22,7 +23,7 @@ demo: build
 
 # One package at a time, since some tests measure rates.
 test: packages lint
-	go test -count=1 -p 1 -parallel 4 ./...
+	go test -count=1 -p 1 -parallel 6 ./...
 
 lint: packages $(GOLANGCI_LINT)
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
@@ -42,7 +43,7 @@ bench: build
 	XDPLIMIT_TEST_BINARY=bin/xdplimit bin/bench $(ONLY)
 
 soak: packages
-	go test -count=1 -timeout 30m ./bpf ./loader/specialize -rapid.checks 5000
+	go test -count=1 -timeout 30m ./bpf ./breaker ./loader/specialize -rapid.checks 5000
 	go test -count=1 ./testenv/vm -guest.checks 400
 	go test -count=1 -run '^$$' -fuzz . -fuzztime 2m ./controlplane/policy
 

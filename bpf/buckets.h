@@ -6,23 +6,14 @@
 #pragma once
 
 #include "clock.h"
+#include "hash.h"
 #include "packet.h"
 #include "stats.h"
-
-#define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
-#define WRITE_ONCE(x, value) (*(volatile typeof(x) *)&(x) = (value))
 
 /* Ranks above any debt in packets. */
 #define RANK_REFUSED (1ULL << 63)
 /* Fine time wraps in 2.3 years, and no rule on it can owe three days. */
 #define MAX_FINE_DEBT (1LL << 56)
-
-static __always_inline u64 mix(u64 value)
-{
-	value *= config.hash_keys[0];
-	value ^= value >> 32;
-	return value * config.hash_keys[1];
-}
 
 /* A key is a tag with TAG_REFUSED set. */
 static __always_inline u64 key_for(const struct keying *keying, const union address *address,

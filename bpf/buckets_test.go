@@ -170,3 +170,29 @@ func TestFullBucketsAreReusedWithoutEviction(t *testing.T) {
 	}
 	expect(t, "evictions", k.report().Evictions, 0)
 }
+
+// These buckets have refused nothing, so only their debt in packets can save them. In time they
+// owe far less than each source of the flood does.
+func TestDebtInPacketsOutranksDebtInTime(t *testing.T) {
+	for _, rate := range []string{"2/s", "10k/s"} {
+		k := load(t, smallTable+"rules: [{name: fast, burst: 10, match: {ports: [9]}, rate: "+rate+"}, {name: slow, rate: 1/h, match: {ports: [10]}}]")
+		k.Clock.Set(year)
+		for n := range 20 {
+			k.offer(frame.Packet{Source: frame.Nth(n)}, 10)
+		}
+		repeat(t, fromEverywhere(k), with(alice, func(p *frame.Packet) { p.Port = 10 }), 100_000)
+		for n := range 20 {
+			expect(t, "passed from a drained source at "+rate, k.offer(frame.Packet{Source: frame.Nth(n)}, 1), 0)
+		}
+	}
+}
+
+func TestBucketsFromBeforeTheClockWrappedAreReused(t *testing.T) {
+	k := oneRule(t, "rate: 10k/s")
+	scatter := fromEverywhere(k)
+	repeat(t, scatter, alice, 100_000)
+	before := k.report().Evictions
+	k.Clock.Set(3 * year / 2)
+	repeat(t, scatter, alice, 100)
+	expect(t, "evictions", k.report().Evictions, before)
+}

@@ -32,9 +32,7 @@ static __always_inline const struct interface *interface_of(const struct xdp_md 
 
 static __always_inline u32 select_direct(u32 table, u64 value, u64 values)
 {
-	/* Linux 6.1 forgets the width of a number that has been on the stack. */
-	barrier_var(value);
-	return ((const u32 *)table_at(table))[value % values];
+	return ((const u32 *)table_at(table))[bounded(value, values)];
 }
 
 static __always_inline u32 select_address(u32 index, const union address *address)

@@ -5,6 +5,8 @@ import "crypto/sha256"
 
 // Digest identifies the compiled programs.
 func Digest() []byte {
-	sum := sha256.Sum256(_KernelBytes)
-	return sum[:]
+	hash := sha256.New()
+	hash.Write(_KernelBytes)
+	hash.Write(_WatchBytes)
+	return hash.Sum(nil)
 }

@@ -2,7 +2,7 @@
 /* bpf2go finds types in the object's BTF, which has only those that a variable refers to. */
 #pragma once
 
-#include "types.h"
+#include "pool_types.h"
 
 __hidden struct {
 	enum bounds bounds;
@@ -19,4 +19,17 @@ __hidden struct {
 	struct set set;
 	struct shared_bucket shared_bucket;
 	struct cpu_counters cpu_counters;
+	enum pool_bounds pool_bounds;
+	enum pool_protocol pool_protocol;
+	enum status_range status_range;
+	enum breaker_state breaker_state;
+	enum service_bit service_bit;
+	enum lease_field lease_field;
+	enum fault fault;
+	enum evidence_bit evidence_bit;
+	struct pool pool;
+	struct backend backend;
+	struct leases leases;
+	struct observations observations;
+	struct call_table call_table;
 } *exported_types;

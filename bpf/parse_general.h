@@ -4,6 +4,16 @@
 
 #include "packet.h"
 
+#ifdef CONTEXT_IS_SKB
+typedef struct __sk_buff context;
+#define load_bytes bpf_skb_load_bytes
+#define frame_length(skb) ((skb)->len)
+#else
+typedef struct xdp_md context;
+#define load_bytes bpf_xdp_load_bytes
+#define frame_length bpf_xdp_get_buff_len
+#endif
+
 enum {
 	/* Linux strips any number of tags with VLAN id 0, so two are not enough to look through. */
 	MAX_VLAN_TAGS = 8,
@@ -28,6 +38,7 @@ struct general_packet {
 	u8 hop_limit;
 	u8 icmp_type;
 	u8 icmp_code;
+	u8 network; /* the offset of the IP header */
 };
 
 struct extension_header {
@@ -50,7 +61,7 @@ struct extension_header {
 		else if (direct == at && from + (size) <= (const void *)(long)(ctx)->data_end)     \
 			__builtin_memcpy(header, __builtin_assume_aligned(from, 4), size);         \
 		else                                                                               \
-			found = bpf_xdp_load_bytes(ctx, at, header, size) == 0;                    \
+			found = load_bytes(ctx, at, header, size) == 0;                            \
 		found;                                                                             \
 	})
 
@@ -73,7 +84,7 @@ static __always_inline void set_protocol(struct packet *packet, u8 protocol)
 	packet->kind = (packet->kind & ~0xff) | protocol;
 }
 
-static __always_inline bool parse_ipv4(struct xdp_md *ctx, struct general_packet *parsed)
+static __always_inline bool parse_ipv4(context *ctx, struct general_packet *parsed)
 {
 	struct packet *packet = &parsed->packet;
 	struct extension_header auth __attribute__((aligned(4)));
@@ -109,7 +120,7 @@ static __always_inline bool at_extension_header(const struct packet *packet)
 }
 
 /* Global, so that the verifier reads it once and not once for each turn of the loop. */
-__noinline int skip_extension_header(struct xdp_md *ctx, struct general_packet *parsed)
+__noinline int skip_extension_header(context *ctx, struct general_packet *parsed)
 {
 	struct extension_header header __attribute__((aligned(4)));
 
@@ -128,7 +139,7 @@ __noinline int skip_extension_header(struct xdp_md *ctx, struct general_packet *
 	return parsed->offset <= parsed->end;
 }
 
-static __always_inline bool parse_ipv6(struct xdp_md *ctx, struct general_packet *parsed)
+static __always_inline bool parse_ipv6(context *ctx, struct general_packet *parsed)
 {
 	struct packet *packet = &parsed->packet;
 	struct ipv6hdr ip __attribute__((aligned(8)));
@@ -147,7 +158,7 @@ static __always_inline bool parse_ipv6(struct xdp_md *ctx, struct general_packet
 	return true;
 }
 
-static __always_inline bool parse_transport(struct xdp_md *ctx, struct general_packet *parsed)
+static __always_inline bool parse_transport(context *ctx, struct general_packet *parsed)
 {
 	struct packet *packet = &parsed->packet;
 	union transport header __attribute__((aligned(4)));
@@ -183,13 +194,12 @@ static __always_inline bool parse_transport(struct xdp_md *ctx, struct general_p
 }
 
 /* `parsed` must be zeroed. Returns enum parse_result. */
-static __always_inline enum parse_result parse_general(struct xdp_md *ctx,
-                                                       struct general_packet *parsed)
+static __always_inline enum parse_result parse_general(context *ctx, struct general_packet *parsed)
 {
 	/* The last four bytes of an Ethernet header end in the ethertype, as a tag does. */
 	struct vlan_tag tag __attribute__((aligned(4)));
 
-	parsed->end = parsed->packet.length = bpf_xdp_get_buff_len(ctx);
+	parsed->end = parsed->packet.length = frame_length(ctx);
 	parsed->offset = ETH_HLEN - sizeof(tag);
 	for (int tags = 0;; tags++) {
 		if (!read_header(ctx, parsed, &tag, sizeof(tag)))
@@ -203,6 +213,7 @@ static __always_inline enum parse_result parse_general(struct xdp_md *ctx,
 
 	bool readable;
 
+	parsed->network = parsed->offset;
 	if (tag.ethertype == bpf_htons(ETH_P_IP))
 		readable = parse_ipv4(ctx, parsed);
 	else if (tag.ethertype == bpf_htons(ETH_P_IPV6))

@@ -33,6 +33,16 @@ struct bucket_table {
 
 #define config (*(const struct config *)MAP_ADDRESS(config_value))
 
+#define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
+#define WRITE_ONCE(x, value) (*(volatile typeof(x) *)&(x) = (value))
+
+/* Shows the verifier that an index is below a power of two, even where the compiler knows it. */
+static __always_inline u64 bounded(u64 index, u64 count)
+{
+	barrier_var(index);
+	return index & (count - 1);
+}
+
 /* The mask shows the verifier that any offset stays inside the tables. */
 static __always_inline const void *table_at(u64 offset)
 {

@@ -49,6 +49,8 @@ enum outcome {
 	PASS_MALFORMED,
 	DROP_RATE_LIMIT = 8,
 	DROP_MALFORMED,
+	DROP_BREAKER,
+	DROP_BREAKER_REJECT, /* passed on only for TC to turn into its refusal */
 };
 #define FIRST_DROP DROP_RATE_LIMIT
 
@@ -58,6 +60,7 @@ enum reserve {
 	RESERVE_MULTICAST,
 	RESERVE_DHCP,
 	RESERVE_PATH_MTU,
+	RESERVE_REJECT, /* and so do the calls that a breaker rejects ahead of the rules */
 	RESERVES,
 };
 
@@ -147,7 +150,9 @@ struct range_node {
 
 struct interface {
 	u32 selected; /* for TERM_INTERFACE */
-	u32 counter_slot;
+	u16 counter_slot;
+	u8 loopback;
+	u8 pad;
 };
 
 /*
@@ -156,6 +161,7 @@ struct interface {
  */
 struct config {
 	u64 hash_keys[2]; /* secret, odd */
+	u64 backend_multiplier;
 	u64 tick_ns;
 	u32 cpus;
 	u32 way_mask;
@@ -175,7 +181,14 @@ struct config {
 	u32 interface_depth;
 	u32 reserves; /* struct rule[RESERVES][2]: per source, then for all */
 
-	/* Whether any rule uses the feature, so that the verifier can remove it. */
+	u32 pools;    /* struct pool[] */
+	u32 backends; /* struct backend[backend_slots] */
+	u32 backend_slots;
+	u32 backend_index;  /* u16[], by hash, with linear probing */
+	u32 backend_shift;  /* takes a hash to a place in the index */
+	u32 backend_probes; /* no search of the index is longer; zero without backends */
+
+	/* Whether anything uses the feature, so that its code can be left out. */
 	u8 enforces;
 	u8 any_per_byte;
 	u8 any_max_cost;
@@ -184,6 +197,9 @@ struct config {
 	u8 any_long_prefix;
 	u8 any_per_destination;
 	u8 any_per_all;
+	u8 any_http_pool;
+	u8 any_udp_pool;
+	u8 any_forced_open;
 	u8 supplied_clock;
 
 	u8 bit_positions[64]; /* by de Bruijn index; see lowest_bit */

@@ -8,6 +8,7 @@
 #include "classify.h"
 #include "essential.h"
 #include "exported.h"
+#include "gate.h"
 #include "limit.h"
 #include "parse_plain.h"
 
@@ -58,6 +59,11 @@ __noinline int admit_to_reserve(const struct packet *packet, u32 index)
 	       admit(table_at(config.reserves + index * sizeof(struct rule)), packet, true);
 }
 
+static __always_inline bool reserve_admits(const struct packet *packet, enum reserve reserve)
+{
+	return admit_to_reserve(packet, 2 * reserve) && admit_to_reserve(packet, 2 * reserve + 1);
+}
+
 static __always_inline enum outcome judge_general(struct xdp_md *ctx, struct general_packet *parsed,
                                                   const struct interface *interface)
 {
@@ -73,9 +79,18 @@ static __always_inline enum outcome judge_general(struct xdp_md *ctx, struct gen
 	/* Past its reserve, an essential packet is treated as any other. */
 	enum reserve reserve = reserve_for(parsed);
 
-	if (reserve != RESERVES && admit_to_reserve(&parsed->packet, 2 * reserve) &&
-	    admit_to_reserve(&parsed->packet, 2 * reserve + 1))
+	if (reserve != RESERVES && reserve_admits(&parsed->packet, reserve))
 		return PASS_ESSENTIAL;
+
+	enum gate gate =
+	    may_be_ejected(&parsed->packet, interface) ? gate_for(&parsed->packet) : GATE_PASS;
+
+	if (gate == GATE_REJECT && reserve_admits(&parsed->packet, RESERVE_REJECT))
+		return DROP_BREAKER_REJECT;
+	/* A flood of SYNs goes on to the rules. An ICMP error is larger than its cause, so UDP does
+	 * not. */
+	if (gate == GATE_DROP || (gate == GATE_REJECT && !(parsed->packet.kind & KIND_NEW)))
+		return DROP_BREAKER;
 
 	struct matches matches;
 
@@ -130,9 +145,11 @@ int xdplimit(struct xdp_md *ctx)
 	__be16 ethertype = parse_plain_ethernet(&packet, &next, end);
 
 	/* A copy for each family, so that its masks and keys become immediates. */
-	if (likely(ethertype == bpf_htons(ETH_P_IP) && parse_plain_ipv4(&packet, next, end)))
+	if (likely(ethertype == bpf_htons(ETH_P_IP) && parse_plain_ipv4(&packet, next, end) &&
+	           !may_be_ejected(&packet, interface)))
 		return limit_plain(cpu, interface, &packet);
-	if (likely(ethertype == bpf_htons(ETH_P_IPV6) && parse_plain_ipv6(&packet, next, end)))
+	if (likely(ethertype == bpf_htons(ETH_P_IPV6) && parse_plain_ipv6(&packet, next, end) &&
+	           !may_be_ejected(&packet, interface)))
 		return limit_plain(cpu, interface, &packet);
 	return limit_general(ctx);
 }

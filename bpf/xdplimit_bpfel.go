@@ -13,6 +13,32 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type KernelBackend struct {
+	_             structs.HostLayout
+	Address       [2]uint64
+	ForcedUntilNs uint64
+	Service       uint32
+	Pool          uint16
+	ForcedState   uint8
+	Pad           uint8
+}
+
+type KernelBackendCounters struct {
+	_              structs.HostLayout
+	Successes      uint64
+	Served         [2]uint64
+	Probes         uint64
+	Ramp           uint64
+	RefusedEjected uint64
+	RefusedFull    uint64
+	Late           uint64
+	Failures       uint64
+	Slow           uint64
+	Lost           [8]uint32
+	LastLost       KernelEvent
+	Pad            [7]uint64
+}
+
 type KernelBounds uint32
 
 const (
@@ -28,9 +54,41 @@ const (
 	KernelBoundsTABLE_REACH     KernelBounds = 256
 )
 
+type KernelBreakerState uint32
+
+const (
+	KernelBreakerStateBREAKER_CLOSED     KernelBreakerState = 0
+	KernelBreakerStateBREAKER_OPEN       KernelBreakerState = 1
+	KernelBreakerStateBREAKER_HALF_OPEN  KernelBreakerState = 2
+	KernelBreakerStateBREAKER_RECOVERING KernelBreakerState = 3
+)
+
+type KernelCall struct {
+	_          structs.HostLayout
+	StartedNs  uint64
+	DeadlineNs uint64
+	Phase      uint64
+	Flags      uint64
+	CallerNext uint32
+	Expected   uint32
+	Caller     uint32
+	CameFrom   uint32
+	Backend    uint16
+	PoolSlot   uint16
+	Generation uint16
+	Pad        uint16
+}
+
+type KernelCallTable struct {
+	_     structs.HostLayout
+	Tags  [131072]uint64
+	Calls [131072]KernelCall
+}
+
 type KernelConfig struct {
 	_                 structs.HostLayout
 	HashKeys          [2]uint64
+	BackendMultiplier uint64
 	TickNs            uint64
 	Cpus              uint32
 	WayMask           uint32
@@ -48,6 +106,12 @@ type KernelConfig struct {
 	AddressDepth      uint32
 	InterfaceDepth    uint32
 	Reserves          uint32
+	Pools             uint32
+	Backends          uint32
+	BackendSlots      uint32
+	BackendIndex      uint32
+	BackendShift      uint32
+	BackendProbes     uint32
 	Enforces          uint8
 	AnyPerByte        uint8
 	AnyMaxCost        uint8
@@ -56,9 +120,12 @@ type KernelConfig struct {
 	AnyLongPrefix     uint8
 	AnyPerDestination uint8
 	AnyPerAll         uint8
+	AnyHttpPool       uint8
+	AnyUdpPool        uint8
+	AnyForcedOpen     uint8
 	SuppliedClock     uint8
 	BitPositions      [64]uint8
-	_                 [7]byte
+	_                 [4]byte
 }
 
 type KernelCpuCounters struct {
@@ -69,10 +136,44 @@ type KernelCpuCounters struct {
 	Spare      [15]uint64
 }
 
+type KernelEvent struct {
+	_          structs.HostLayout
+	Successes  uint64
+	Caller     uint32
+	Backend    uint16
+	Generation uint16
+	Status     uint16
+	Fault      uint8
+	Evidence   uint8
+	Pad        [4]uint8
+}
+
+type KernelEvidenceBit uint32
+
+const (
+	KernelEvidenceBitEVIDENCE_REMOTE    KernelEvidenceBit = 1
+	KernelEvidenceBitEVIDENCE_DOUBTFUL  KernelEvidenceBit = 2
+	KernelEvidenceBitEVIDENCE_WITNESSED KernelEvidenceBit = 4
+)
+
+type KernelFault uint32
+
+const (
+	KernelFaultFAULT_RESET          KernelFault = 0
+	KernelFaultFAULT_UNREACHABLE    KernelFault = 1
+	KernelFaultFAULT_TIMEOUT        KernelFault = 2
+	KernelFaultFAULT_STATUS         KernelFault = 3
+	KernelFaultFAULT_SLOW           KernelFault = 4
+	KernelFaultFAULT_UNACKNOWLEDGED KernelFault = 5
+	KernelFaultFAULTS               KernelFault = 6
+)
+
 type KernelInterface struct {
 	_           structs.HostLayout
 	Selected    uint32
-	CounterSlot uint32
+	CounterSlot uint16
+	Loopback    uint8
+	Pad         uint8
 }
 
 type KernelKeying struct {
@@ -80,6 +181,34 @@ type KernelKeying struct {
 	Mask [2]uint64
 	Seed uint64
 	Pad  uint64
+}
+
+type KernelLease struct {
+	_         structs.HostLayout
+	Word      uint64
+	UntilNs   uint64
+	Ejections uint32
+	Step      uint16
+	Cause     uint8
+	Pad       [9]uint8
+}
+
+type KernelLeaseField uint32
+
+const (
+	KernelLeaseFieldLEASE_SHARE       KernelLeaseField = 2
+	KernelLeaseFieldLEASE_GENERATION  KernelLeaseField = 12
+	KernelLeaseFieldLEASE_EXPIRY      KernelLeaseField = 28
+	KernelLeaseFieldEXPIRY_UNIT_SHIFT KernelLeaseField = 26
+	KernelLeaseFieldWHOLE_SHARE       KernelLeaseField = 1024
+)
+
+type KernelLeases struct {
+	_          structs.HostLayout
+	AnyOpen    uint64
+	OwnSockets [4096]uint64
+	Pad        [7]uint64
+	Backends   [32768]KernelLease
 }
 
 type KernelMeter struct {
@@ -94,16 +223,29 @@ type KernelMeter struct {
 	Pad       [2]uint8
 }
 
+type KernelObservations struct {
+	_           structs.HostLayout
+	Untracked   uint64
+	LostEvents  uint64
+	LastSweepNs uint64
+	WantsSweep  uint64
+	Pad         [4]uint64
+	Pools       [2048]KernelPoolCounters
+	Backends    [32768]KernelBackendCounters
+}
+
 type KernelOutcome uint32
 
 const (
-	KernelOutcomePASS_ADMITTED   KernelOutcome = 0
-	KernelOutcomePASS_NOT_IP     KernelOutcome = 1
-	KernelOutcomePASS_ESSENTIAL  KernelOutcome = 2
-	KernelOutcomePASS_DRY_RUN    KernelOutcome = 3
-	KernelOutcomePASS_MALFORMED  KernelOutcome = 4
-	KernelOutcomeDROP_RATE_LIMIT KernelOutcome = 8
-	KernelOutcomeDROP_MALFORMED  KernelOutcome = 9
+	KernelOutcomePASS_ADMITTED       KernelOutcome = 0
+	KernelOutcomePASS_NOT_IP         KernelOutcome = 1
+	KernelOutcomePASS_ESSENTIAL      KernelOutcome = 2
+	KernelOutcomePASS_DRY_RUN        KernelOutcome = 3
+	KernelOutcomePASS_MALFORMED      KernelOutcome = 4
+	KernelOutcomeDROP_RATE_LIMIT     KernelOutcome = 8
+	KernelOutcomeDROP_MALFORMED      KernelOutcome = 9
+	KernelOutcomeDROP_BREAKER        KernelOutcome = 10
+	KernelOutcomeDROP_BREAKER_REJECT KernelOutcome = 11
 )
 
 type KernelPacketFlag uint32
@@ -113,6 +255,45 @@ const (
 	KernelPacketFlagKIND_FRAGMENT KernelPacketFlag = 512
 	KernelPacketFlagKIND_NO_PORTS KernelPacketFlag = 1024
 	KernelPacketFlagKINDS         KernelPacketFlag = 2048
+)
+
+type KernelPool struct {
+	_               structs.HostLayout
+	TimeoutNs       uint64
+	SlowNs          uint64
+	MaxConnections  uint32
+	Probes          uint32
+	Slot            uint16
+	Protocol        uint8
+	Drops           uint8
+	DryRun          uint8
+	Drains          uint8
+	Pad             [2]uint8
+	FailureStatuses [32]uint8
+}
+
+type KernelPoolBounds uint32
+
+const (
+	KernelPoolBoundsBACKEND_SLOTS KernelPoolBounds = 32768
+	KernelPoolBoundsPOOL_SLOTS    KernelPoolBounds = 2048
+	KernelPoolBoundsCALL_WAYS     KernelPoolBounds = 8
+	KernelPoolBoundsCALLS         KernelPoolBounds = 131072
+	KernelPoolBoundsOWN_SOCKETS   KernelPoolBounds = 4093
+)
+
+type KernelPoolCounters struct {
+	_           structs.HostLayout
+	Connections uint64
+	Pad         [7]uint64
+}
+
+type KernelPoolProtocol uint32
+
+const (
+	KernelPoolProtocolPOOL_TCP  KernelPoolProtocol = 0
+	KernelPoolProtocolPOOL_HTTP KernelPoolProtocol = 1
+	KernelPoolProtocolPOOL_UDP  KernelPoolProtocol = 2
 )
 
 type KernelRangeEntry uint32
@@ -137,7 +318,8 @@ const (
 	KernelReserveRESERVE_MULTICAST KernelReserve = 1
 	KernelReserveRESERVE_DHCP      KernelReserve = 2
 	KernelReserveRESERVE_PATH_MTU  KernelReserve = 3
-	KernelReserveRESERVES          KernelReserve = 4
+	KernelReserveRESERVE_REJECT    KernelReserve = 4
+	KernelReserveRESERVES          KernelReserve = 5
 )
 
 type KernelRule struct {
@@ -167,6 +349,14 @@ const (
 	KernelScopePER_ALL         KernelScope = 2
 )
 
+type KernelServiceBit uint32
+
+const (
+	KernelServiceBitSERVICE_UDP    KernelServiceBit = 65536
+	KernelServiceBitSERVICE_IPV6   KernelServiceBit = 131072
+	KernelServiceBitSERVICE_IN_USE KernelServiceBit = 262144
+)
+
 type KernelSet struct {
 	_    structs.HostLayout
 	Ways [4]KernelWay
@@ -177,6 +367,13 @@ type KernelSharedBucket struct {
 	FullAt uint64
 	Pad    [7]uint64
 }
+
+type KernelStatusRange uint32
+
+const (
+	KernelStatusRangeFIRST_STATUS KernelStatusRange = 400
+	KernelStatusRangeLAST_STATUS  KernelStatusRange = 599
+)
 
 type KernelTagBit uint32
 
@@ -221,6 +418,8 @@ const (
 	KernelVarBuckets        = "buckets"
 	KernelVarConfigValue    = "config_value"
 	KernelVarCounters       = "counters"
+	KernelVarLeaseMap       = "lease_map"
+	KernelVarObservationMap = "observation_map"
 	KernelVarSuppliedTimeNs = "supplied_time_ns"
 	KernelVarTables         = "tables"
 )
@@ -283,6 +482,8 @@ type KernelVariableSpecs struct {
 	Buckets        *ebpf.VariableSpec `ebpf:"buckets"`
 	ConfigValue    *ebpf.VariableSpec `ebpf:"config_value"`
 	Counters       *ebpf.VariableSpec `ebpf:"counters"`
+	LeaseMap       *ebpf.VariableSpec `ebpf:"lease_map"`
+	ObservationMap *ebpf.VariableSpec `ebpf:"observation_map"`
 	SuppliedTimeNs *ebpf.VariableSpec `ebpf:"supplied_time_ns"`
 	Tables         *ebpf.VariableSpec `ebpf:"tables"`
 }
@@ -320,6 +521,8 @@ type KernelVariables struct {
 	Buckets        *ebpf.Variable `ebpf:"buckets"`
 	ConfigValue    *ebpf.Variable `ebpf:"config_value"`
 	Counters       *ebpf.Variable `ebpf:"counters"`
+	LeaseMap       *ebpf.Variable `ebpf:"lease_map"`
+	ObservationMap *ebpf.Variable `ebpf:"observation_map"`
 	SuppliedTimeNs *ebpf.Variable `ebpf:"supplied_time_ns"`
 	Tables         *ebpf.Variable `ebpf:"tables"`
 }

@@ -56,10 +56,9 @@ func attach(nic driver, device Device, mode Mode, program *ebpf.Program) (*Link,
 		if mode == Native || !errors.Is(err, unix.EOPNOTSUPP) {
 			return nil, "", fmt.Errorf("%s refuses native XDP: %s: %suse --mode generic, which is slower", device.Name, cause, remedy)
 		}
-		if !device.Loopback {
-			warning = fmt.Sprintf("%s runs in generic mode, which is slower than native: %s", device.Name, cause)
-		} else {
-			warning = device.Name + " runs in generic mode, and only rules that name it under `interfaces` apply to it"
+		warning = fmt.Sprintf("%s runs in generic mode, which is slower than native: %s", device.Name, cause)
+		if device.Loopback {
+			warning = device.Name + " runs in generic mode; pools apply to it, but rules only if they name it under `interfaces`"
 		}
 	}
 
@@ -77,19 +76,14 @@ func isOccupied(err error) bool {
 }
 
 func occupied(device Device) error {
-	found, err := netlink.LinkByIndex(device.Index)
-	if err != nil || found.Attrs().Xdp == nil || found.Attrs().Xdp.ProgId == 0 {
+	id, name := programOn(device.Name)
+	if id == 0 {
 		return fmt.Errorf("%s, or a device above or below it, already has an XDP program: find it with `bpftool net` and remove it first",
 			device.Name)
 	}
-	id := found.Attrs().Xdp.ProgId
 	occupant := fmt.Sprintf("id %d", id)
-	// Opening a program by its id takes CAP_SYS_ADMIN, so the name is a bonus.
-	if program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id)); err == nil {
-		if info, err := program.Info(); err == nil {
-			occupant = fmt.Sprintf("%q (id %d)", info.Name, id)
-		}
-		program.Close()
+	if name != "" {
+		occupant = fmt.Sprintf("%q (id %d)", name, id)
 	}
 	return fmt.Errorf("%s already has the XDP program %s, and a device runs only one: remove it with the tool that attached it",
 		device.Name, occupant)

@@ -6,8 +6,11 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"xdplimit/bpf"
 )
 
 // ErrBadDevice means that a name is no interface, or none that xdplimit can serve.
@@ -21,6 +24,8 @@ type Device struct {
 	Members  []int
 	MTU      int
 	Loopback bool
+	// Program is the id of its XDP program, or zero.
+	Program uint32
 }
 
 // Indexes returns the ifindex, then those of the members.
@@ -40,6 +45,9 @@ func FindDevice(name string) (Device, error) {
 
 	attrs := found.Attrs()
 	device := Device{Name: attrs.Name, Index: attrs.Index, MTU: attrs.MTU, Loopback: attrs.EncapType == "loopback"}
+	if attrs.Xdp != nil {
+		device.Program = attrs.Xdp.ProgId
+	}
 	if attrs.EncapType != "ether" && !device.Loopback {
 		return Device{}, fmt.Errorf("%w to %s: its packets have no Ethernet header; attach to the interface that carries it",
 			ErrBadDevice, name)
@@ -59,6 +67,28 @@ func FindDevice(name string) (Device, error) {
 		}
 	}
 	return device, nil
+}
+
+// RunsProgram reports whether the interface runs the XDP program of any xdplimit.
+func RunsProgram(name string) bool {
+	_, program := programOn(name)
+	return program == bpf.KernelProgXdplimit
+}
+
+// programOn returns the interface's XDP program, or zero. Only CAP_SYS_ADMIN can learn its name.
+func programOn(device string) (id ebpf.ProgramID, name string) {
+	found, err := netlink.LinkByName(device)
+	if err != nil || found.Attrs().Xdp == nil {
+		return 0, ""
+	}
+	id = ebpf.ProgramID(found.Attrs().Xdp.ProgId)
+	if program, err := ebpf.NewProgramFromID(id); err == nil {
+		defer program.Close()
+		if info, err := program.Info(); err == nil {
+			name = info.Name
+		}
+	}
+	return id, name
 }
 
 func deviceNames() string {

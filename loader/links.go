@@ -21,6 +21,8 @@ type Link struct {
 	// Index is the device's ifindex, or zero once the device is gone.
 	Index   int
 	Program ebpf.ProgramID
+	// Elsewhere must be set if the device is in another network namespace than the caller.
+	Elsewhere bool
 
 	handle link.Link
 }
@@ -28,9 +30,14 @@ type Link struct {
 const linkPrefix = pinPrefix + "link_"
 
 // The pin's name is all that records a link's interface and mode, so that any version can
-// detach any other. A bpffs refuses dots.
+// detach any other.
 func (l *Link) pin() Pin {
-	return Pin(linkPrefix + string(l.Mode) + "_" + strings.ReplaceAll(url.PathEscape(l.Interface), ".", "%2E"))
+	return Pin(linkPrefix + string(l.Mode) + "_" + escape(l.Interface))
+}
+
+// A bpffs refuses dots.
+func escape(name string) string {
+	return strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
 }
 
 // Live reports whether the link's device still exists.
@@ -111,18 +118,25 @@ func (l *Link) open(path string) (err error) {
 
 // Keep pins a new link, so that it outlives the process.
 func (p Pins) Keep(l *Link) error {
-	// Not through Put, whose staging name could leave a running link that nothing lists.
-	if err := l.handle.Pin(p.path(l.pin())); err != nil {
-		return fmt.Errorf("pin %s: %w", p.path(l.pin()), err)
-	}
-	return access.Inherit(p.path(l.pin()))
+	return p.keep(l.pin(), l.handle)
 }
 
-// Detach ends the link at once and unpins it.
+// Not through Put, whose staging name could leave a running link that nothing lists.
+func (p Pins) keep(pin Pin, handle link.Link) error {
+	if err := handle.Pin(p.path(pin)); err != nil {
+		return fmt.Errorf("pin %s: %w", p.path(pin), err)
+	}
+	return access.Inherit(p.path(pin))
+}
+
+// Detach ends the link and the interface's TC hooks at once, and unpins them.
 func (p Pins) Detach(l *Link) error {
+	if err := p.unhook(l); err != nil {
+		return err
+	}
 	if err := l.handle.Detach(); err != nil {
 		return fmt.Errorf("detach from %s: %w", l.Interface, err)
 	}
 	l.Index = 0
-	return p.remove(l.pin())
+	return p.Remove(l.pin())
 }

@@ -18,13 +18,23 @@ import (
 // Pin names an object in the pin directory.
 type Pin string
 
-// The pins, besides one for each link.
+// The pins, besides those of links.
 const (
 	BucketsPin  Pin = "xdplimit_buckets"
 	CountersPin Pin = "xdplimit_counters"
 	ProgramPin  Pin = "xdplimit_program"
 	ManifestPin Pin = "xdplimit_manifest"
+
+	// These exist only while the policy has pools, as do the PoolPins.
+	IngressPin Pin = "xdplimit_ingress"
+	EgressPin  Pin = "xdplimit_egress"
+	SweepPin   Pin = "xdplimit_sweep"
 )
+
+// PoolPin returns the pin of one of the pools' maps.
+func PoolPin(m maps.PoolMap) Pin {
+	return Pin(pinPrefix + string(m))
+}
 
 // Every pin of every version starts with this, so that Clear knows them from anyone else's.
 const (
@@ -100,13 +110,33 @@ func (p Pins) Region(pin Pin) (maps.Region, error) {
 	return maps.Region{Map: m}, nil
 }
 
-// Program opens the program that was last published.
-func (p Pins) Program() (*ebpf.Program, error) {
-	program, err := ebpf.LoadPinnedProgram(p.path(ProgramPin), nil)
+// Program opens a pinned program. If there is none, its error wraps fs.ErrNotExist.
+func (p Pins) Program(pin Pin) (*ebpf.Program, error) {
+	program, err := ebpf.LoadPinnedProgram(p.path(pin), nil)
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", p.path(ProgramPin), err)
+		return nil, fmt.Errorf("open %s: %w", p.path(pin), err)
 	}
 	return program, nil
+}
+
+// Programs opens those of the programs last published that it can.
+func (p Pins) Programs() Programs {
+	programs := Programs{}
+	for _, pin := range []Pin{ProgramPin, IngressPin, EgressPin} {
+		if program, err := p.Program(pin); err == nil {
+			programs[pin] = program
+		}
+	}
+	return programs
+}
+
+// Stamp changes whenever the pin is replaced. It is zero while there is none.
+func (p Pins) Stamp(pin Pin) uint64 {
+	var stat unix.Stat_t
+	if unix.Stat(p.path(pin), &stat) != nil {
+		return 0
+	}
+	return stat.Ino
 }
 
 // Pinnable is a map or a program that is not pinned yet.
@@ -117,7 +147,7 @@ type Pinnable interface {
 // Put pins the object, replacing atomically whatever has that name.
 func (p Pins) Put(pin Pin, object Pinnable) error {
 	staging := p.path(stagingPin)
-	err := p.remove(stagingPin)
+	err := p.Remove(stagingPin)
 	if err == nil {
 		err = object.Pin(staging)
 	}
@@ -128,23 +158,33 @@ func (p Pins) Put(pin Pin, object Pinnable) error {
 		err = os.Rename(staging, p.path(pin))
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("pin %s: %w", p.path(pin), err), p.remove(stagingPin))
+		return errors.Join(fmt.Errorf("pin %s: %w", p.path(pin), err), p.Remove(stagingPin))
 	}
 	return nil
 }
 
-func (p Pins) remove(pin Pin) error {
+// Remove unpins an object, if it is pinned.
+func (p Pins) Remove(pin Pin) error {
 	if err := os.Remove(p.path(pin)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("unpin: %w", err)
 	}
 	return nil
 }
 
+// RemovePools unpins the programs and maps that only pools need.
+func (p Pins) RemovePools() error {
+	err := errors.Join(p.Remove(IngressPin), p.Remove(EgressPin), p.Remove(SweepPin))
+	for _, m := range maps.PoolMaps {
+		err = errors.Join(err, p.Remove(PoolPin(m)))
+	}
+	return err
+}
+
 // Clear removes all of our pins, and with removeDir the directory too if that leaves it empty.
 func (p Pins) Clear(removeDir bool) error {
 	pins, err := p.list()
 	for _, pin := range pins {
-		err = errors.Join(err, p.remove(pin))
+		err = errors.Join(err, p.Remove(pin))
 	}
 	if removeDir {
 		_ = unix.Rmdir(string(p)) // it may hold others' pins, or be a mount point

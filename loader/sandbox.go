@@ -45,15 +45,11 @@ func NewSandbox(bucketBytes uint32) (_ *Sandbox, err error) {
 	return s, err
 }
 
-// Load replaces the program, and keeps the maps.
+// Load loads the program, once. The tables may have no pools.
 func (s *Sandbox) Load(tables *maps.Tables) error {
-	program, err := Load(tables.Encode(s.target), s.State)
-	if err != nil {
-		return err
-	}
-	s.Program.Close()
-	s.Program = program
-	return nil
+	programs, err := Load(tables.Encode(s.target), s.State)
+	s.Program = programs[ProgramPin]
+	return err
 }
 
 // Run passes one Ethernet frame through the program.

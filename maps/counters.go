@@ -50,6 +50,8 @@ var outcomes = []struct {
 	{bpf.KernelOutcomePASS_MALFORMED, Pass, "malformed"},
 	{bpf.KernelOutcomeDROP_RATE_LIMIT, Drop, "rate-limit"},
 	{bpf.KernelOutcomeDROP_MALFORMED, Drop, "malformed"},
+	{bpf.KernelOutcomeDROP_BREAKER, Drop, "breaker"},
+	{bpf.KernelOutcomeDROP_BREAKER_REJECT, Drop, "breaker-reject"},
 }
 
 // RuleCounts is what one rule did with the packets that reached it.

@@ -68,6 +68,7 @@ func (t *Tables) Encode(target Target) Image {
 	e.appendReserves()
 	e.chooseTerms()
 	e.appendTerms()
+	e.appendPools()
 
 	// The program masks each offset, and reads at most TABLE_REACH bytes from there.
 	size := 1 << bits.Len(uint(len(e.out)-1))
@@ -130,8 +131,8 @@ func (e *encoder) append(value []byte) uint32 {
 	return uint32(offset)
 }
 
-func (e *encoder) appendEntries(entries []uint32) uint32 {
-	return e.append(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(entries))), 4*len(entries)))
+func sliceBytes[T uint16 | uint32](entries []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(entries))), len(entries)*int(unsafe.Sizeof(T(0))))
 }
 
 func (s Secret) derive(purpose string) uint64 {
@@ -146,11 +147,11 @@ func flag(set bool) uint8 {
 	return 0
 }
 
-type tableValue interface {
-	bpf.KernelConfig | bpf.KernelRule | bpf.KernelRangeNode | bpf.KernelInterface
+type sharedStruct interface {
+	bpf.KernelConfig | bpf.KernelRule | bpf.KernelRangeNode | bpf.KernelInterface | bpf.KernelPool | bpf.KernelBackend | bpf.KernelEvent
 }
 
 // bytesOf views a generated struct, which has the C layout, as bytes.
-func bytesOf[T tableValue](value *T) []byte {
+func bytesOf[T sharedStruct](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }

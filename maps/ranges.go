@@ -89,7 +89,7 @@ func (e *encoder) rangeIndex(steps []step, lowHalf bool) entry {
 	}
 
 	node := bpf.KernelRangeNode{
-		Base: base, Entries: e.appendEntries(entries), Last: uint16(last), Shift: uint8(shift), LowHalf: flag(lowHalf),
+		Base: base, Entries: e.append(sliceBytes(entries)), Last: uint16(last), Shift: uint8(shift), LowHalf: flag(lowHalf),
 	}
 	return entry{e.append(bytesOf(&node)) | uint32(bpf.KernelRangeEntryRANGE_NODE), depth + 1}
 }

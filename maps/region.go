@@ -17,12 +17,18 @@ type Region struct {
 	*ebpf.Map
 }
 
-func newRegion(name string, size uint32, flags uint32) (Region, error) {
-	m, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: size, MaxEntries: 1, Flags: flags,
-	})
+func regionSpec(name string, size, flags uint32) *ebpf.MapSpec {
+	return &ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: size, MaxEntries: 1, Flags: flags}
+}
+
+func newRegion(name string, size, flags uint32) (Region, error) {
+	return newMap(regionSpec(name, size, flags))
+}
+
+func newMap(spec *ebpf.MapSpec) (Region, error) {
+	m, err := ebpf.NewMap(spec)
 	if err != nil {
-		return Region{}, fmt.Errorf("create map %s of %d bytes: %w", name, size, err)
+		return Region{}, fmt.Errorf("create map %s: %w", spec.Name, err)
 	}
 	return Region{m}, nil
 }

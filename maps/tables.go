@@ -20,6 +20,7 @@ type Tables struct {
 	Secret   Secret
 	Rules    []Rule
 	Reserves [Reserves]Reserve
+	Pools    []Pool
 	// Enforces says whether malformed packets are dropped.
 	Enforces bool
 
@@ -67,19 +68,26 @@ type Rule struct {
 	SharedSlot int
 }
 
-// Reserves is the number of kinds of essential packet.
-const Reserves = int(bpf.KernelReserveRESERVES)
+// There is a reserve for each kind of essential packet, and one for the calls that breakers reject.
+const (
+	Reserves      = int(bpf.KernelReserveRESERVES)
+	RejectReserve = int(bpf.KernelReserveRESERVE_REJECT)
+)
 
-// Reserve is the budget of one kind of essential packet.
+// Reserve is a budget of packets that skip the rules.
 type Reserve struct {
 	PerSource, Total Limit
 }
+
+// LoopbackIndex is the ifindex of the loopback device in every network namespace.
+const LoopbackIndex = 1
 
 // Interface is an attached interface.
 type Interface struct {
 	// Indexes are the devices that its packets arrive on: itself, and a bond's members.
 	Indexes     []int
 	CounterSlot int
+	Loopback    bool
 	Rules       RuleSet
 }
 

@@ -31,7 +31,7 @@ func (e *encoder) appendTerms() {
 		for kind, rules := range e.Kinds {
 			entries[kind] = e.selected(termKind, rules)
 		}
-		e.config.Kinds = e.appendEntries(entries[:])
+		e.config.Kinds = e.append(sliceBytes(entries[:]))
 	}
 	e.config.Ports = e.portTable(termPort, e.Ports)
 	e.config.SourcePorts = e.portTable(termSourcePort, e.SourcePorts)
@@ -84,7 +84,7 @@ func (e *encoder) portTable(t term, spans []Span) uint32 {
 		}
 		end = start
 	}
-	return e.appendEntries(entries)
+	return e.append(sliceBytes(entries))
 }
 
 func (e *encoder) addressIndexes(t term, families [Families][]Span) (roots [Families]uint32) {
@@ -116,7 +116,9 @@ func (e *encoder) appendInterfaces() {
 	var last entry
 	byIndex := map[uint64]entry{}
 	for _, attached := range e.allInterfaces() {
-		value := bpf.KernelInterface{Selected: e.selected(termInterface, attached.Rules), CounterSlot: uint32(attached.CounterSlot)}
+		value := bpf.KernelInterface{
+			Selected: e.selected(termInterface, attached.Rules), CounterSlot: uint16(attached.CounterSlot), Loopback: flag(attached.Loopback),
+		}
 		last = entry{offset: e.append(bytesOf(&value))}
 		for _, index := range attached.Indexes {
 			byIndex[uint64(index)] = last

@@ -29,6 +29,7 @@ func NewHost(t T) *Host {
 	}))
 	t.Cleanup(func() { h.namespace.Close() })
 	h.Sysctl("net.ipv6.conf.default.disable_ipv6", "1")
+	h.Sysctl("net.ipv6.conf.default.accept_dad", "0")
 	h.Sysctl("net.ipv4.conf.all.rp_filter", "0")
 	h.Sysctl("net.ipv4.conf.default.rp_filter", "0")
 	h.Up("lo")
@@ -163,4 +164,17 @@ func (h *Host) Adopt(name, newName string) {
 	Check(h.T, err)
 	Check(h.T, netlink.LinkSetNsFd(link, int(h.namespace.Fd())))
 	h.Change(name, func(link netlink.Link) error { return netlink.LinkSetName(link, newName) })
+}
+
+// Qdiscs returns the kinds of an interface's qdiscs.
+func (h *Host) Qdiscs(name string) (kinds []string) {
+	h.T.Helper()
+	h.Change(name, func(link netlink.Link) error {
+		qdiscs, err := netlink.QdiscList(link)
+		for _, qdisc := range qdiscs {
+			kinds = append(kinds, qdisc.Type())
+		}
+		return err
+	})
+	return kinds
 }

@@ -1,16 +1,13 @@
 package testenv
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"net"
-	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/cilium/ebpf"
 
@@ -116,26 +113,14 @@ func KernelMemory(t T, program *ebpf.Program) (total uint64) {
 	return total
 }
 
-// Get fetches a URL from inside the host. Any status but 200 is an error.
-func (h *Host) Get(url string) (string, error) {
-	client := http.Client{Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-			err = h.Try(func() error {
-				conn, err = new(net.Dialer).DialContext(ctx, network, address)
-				return err
-			})
-			return conn, err
-		},
-	}}
-	response, err := client.Get(url)
-	if err != nil {
-		return "", err
+// Breaker returns the breaker of a backend, by `breaker list --json`.
+func (l Limiter) Breaker(backend netip.AddrPort) instance.BackendStatus {
+	l.Host.T.Helper()
+	var all []instance.BackendStatus
+	Check(l.Host.T, json.Unmarshal([]byte(l.Run("breaker", "list", "--json").Stdout), &all))
+	at := slices.IndexFunc(all, func(b instance.BackendStatus) bool { return b.Backend == backend })
+	if at < 0 {
+		l.Host.T.Fatalf("%v is not among %+v", backend, all)
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s: %s", url, response.Status, body)
-	}
-	return string(body), err
+	return all[at]
 }

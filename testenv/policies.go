@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 )
 
@@ -23,4 +24,13 @@ func Rules(count int, keys func(n int) string) string {
 		fmt.Fprintf(&document, "  - {name: r%d, %s}\n", n, keys(n))
 	}
 	return document.String()
+}
+
+// Pool returns a policy of one pool, named orders, with these keys besides.
+func Pool(keys string, backends ...netip.AddrPort) string {
+	quoted := make([]string, len(backends))
+	for i, backend := range backends {
+		quoted[i] = fmt.Sprintf("%q", backend)
+	}
+	return "pools: [{name: orders, backends: [" + strings.Join(quoted, ", ") + "], " + keys + "}]"
 }

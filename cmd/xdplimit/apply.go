@@ -26,9 +26,9 @@ func apply(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	lines := []string{"the policy has " + plural(len(p.Rules), "rule")}
+	lines := []string{"the policy has " + contents(p)}
 	if result.Changed {
-		lines = []string{"applied " + plural(len(p.Rules), "rule")}
+		lines = []string{"applied " + contents(p)}
 	}
 	if len(overwritten) > 0 {
 		lines = append(lines, "overwrote command-line edits to: "+strings.Join(overwritten, ", "))

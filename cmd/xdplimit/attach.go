@@ -50,11 +50,11 @@ func attach(c *cli.Context) error {
 	if rule, exists := p.Rule(policy.DefaultRuleName); exists {
 		lines = append(lines, describeRule(rule.Effective()))
 		p = p.DeleteRule(rule.Name)
-	} else if len(p.Rules) == 0 {
+	} else if len(p.Rules)+len(p.Pools) == 0 {
 		lines = append(lines, "no rules: packets are only counted")
 	}
-	if len(p.Rules) > 0 {
-		lines = append(lines, plural(len(p.Rules), "stored rule")+": see `xdplimit rule list`")
+	if len(p.Rules)+len(p.Pools) > 0 {
+		lines = append(lines, "stored besides: "+contents(p)+"; see `xdplimit status`")
 	}
 	showChange(c, result, lines...)
 	return nil

@@ -26,7 +26,7 @@ func checkCommand() *cli.Command {
 				return err
 			}
 			return show(c, checkReport{Valid: true, Rules: p.Effective()}, func(out io.Writer) {
-				fmt.Fprintln(out, "valid:", plural(len(p.Rules), "rule"))
+				fmt.Fprintln(out, "valid:", contents(p))
 			})
 		},
 	}

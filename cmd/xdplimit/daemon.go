@@ -6,24 +6,28 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"os/user"
 	"path/filepath"
+	"strconv"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 
+	"xdplimit/controlplane/api"
 	"xdplimit/controlplane/daemon"
 )
 
 func daemonCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "daemon",
-		Usage: "serve metrics, follow a policy file and keep interfaces attached",
-		Description: "Stopping the daemon does not stop enforcement.\n\n" +
+		Usage: "run the breakers, serve metrics, follow a policy file and keep interfaces attached",
+		Description: "Stopping the daemon does not stop the rules. Its breakers close within seconds.\n\n" +
 			"Example: xdplimit daemon --config /etc/xdplimit/policy.yaml --interface eth0",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "config", Usage: "apply the policy `FILE` when it changes, and on SIGHUP"},
 			&cli.StringSliceFlag{Name: "interface", Usage: "attach `IFACE`, besides those already stored"},
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:9473", Usage: "serve /metrics on `ADDRESS`"},
+			&cli.StringFlag{Name: "group", Usage: "let the members of `GROUP` use the control socket"},
 		},
 		Action: runDaemon,
 	}
@@ -41,10 +45,27 @@ func runDaemon(c *cli.Context) (err error) {
 	if _, _, err := net.SplitHostPort(d.Listen); err != nil {
 		return usageError(fmt.Sprintf("bad --listen %q: write HOST:PORT, such as 127.0.0.1:9473", d.Listen))
 	}
+	if d.Group, err = groupID(c.String("group")); err != nil {
+		return err
+	}
 	if path := c.String("config"); path != "" {
 		if d.ConfigPath, err = filepath.Abs(path); err != nil {
 			return err
 		}
 	}
 	return d.Run(ctx)
+}
+
+func groupID(name string) (int, error) {
+	if name == "" {
+		return api.NoGroup, nil
+	}
+	if id, err := strconv.ParseUint(name, 10, 31); err == nil {
+		return int(id), nil
+	}
+	group, err := user.LookupGroup(name)
+	if err != nil {
+		return 0, usageError(fmt.Sprintf("there is no group %q: create it with `groupadd`, or give its number", name))
+	}
+	return strconv.Atoi(group.Gid)
 }

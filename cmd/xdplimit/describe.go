@@ -93,12 +93,15 @@ func describeTerm[T comparable](label string, values []T) string {
 
 var ruleHeadings = []string{"RULE", "RATE", "BURST", "PER", "MODE"}
 
-func ruleColumns(rule policy.Effective) []string {
-	mode := "enforce"
-	if rule.DryRun {
-		mode = "dry-run"
+func describeMode(dryRun bool) string {
+	if dryRun {
+		return "dry-run"
 	}
-	return []string{rule.Name, rule.Rate.String(), describeBurst(rule), describeScope(rule), mode}
+	return "enforce"
+}
+
+func ruleColumns(rule policy.Effective) []string {
+	return []string{rule.Name, rule.Rate.String(), describeBurst(rule), describeScope(rule), describeMode(rule.DryRun)}
 }
 
 func ruleCountsTable(out io.Writer, rules []instance.RuleStatus) {

@@ -1,4 +1,4 @@
-// Command xdplimit limits packet rates in the kernel, at XDP.
+// Command xdplimit limits rates and ejects failing backends, in the kernel.
 package main
 
 import (
@@ -44,10 +44,10 @@ func main() {
 func newApp() *cli.App {
 	app := &cli.App{
 		Name:  "xdplimit",
-		Usage: "limit packet rates in the kernel, at XDP",
+		Usage: "limit rates and eject failing backends, in the kernel",
 		Commands: []*cli.Command{
 			attachCommand(), detachCommand(), statusCommand(), ruleCommand(), applyCommand(),
-			checkCommand(), policyCommand(), replayCommand(), daemonCommand(), versionCommand(),
+			checkCommand(), policyCommand(), breakerCommand(), replayCommand(), daemonCommand(), versionCommand(),
 		},
 		Flags:          instanceFlags(),
 		Version:        version(),

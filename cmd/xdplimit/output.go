@@ -21,7 +21,7 @@ func jsonFlag() cli.Flag {
 }
 
 type report interface {
-	instance.Status | replay.Report | policy.Policy | []policy.Effective | checkReport | versionReport
+	instance.Status | replay.Report | policy.Policy | []policy.Effective | []instance.BackendStatus | checkReport | versionReport
 }
 
 // show prints the report as JSON if that was asked for, and else as text.
@@ -60,6 +60,9 @@ func showChange(c *cli.Context, result instance.Result, lines ...string) {
 			warn(c, notAttached(wanted.Name))
 		}
 	}
+	for _, problem := range instanceOf(c).PoolProblems(result.State) {
+		warn(c, problem)
+	}
 	for _, rule := range result.State.Policy.Rules {
 		if named := rule.Match.Interfaces; len(named) > 0 && !slices.ContainsFunc(named, result.State.Has) {
 			warn(c, fmt.Sprintf("rule %s matches nothing until you attach %s", rule.Name, strings.Join(named, " or ")))
@@ -82,6 +85,14 @@ func table(out io.Writer, rows [][]string) {
 
 func count(n uint64) string {
 	return strconv.FormatUint(n, 10)
+}
+
+// contents says how many rules and pools a policy has.
+func contents(p policy.Policy) string {
+	if len(p.Pools) == 0 {
+		return plural(len(p.Rules), "rule")
+	}
+	return plural(len(p.Rules), "rule") + " and " + plural(len(p.Pools), "pool")
 }
 
 func plural(n int, noun string) string {

@@ -32,7 +32,7 @@ func replayCapture(c *cli.Context) error {
 	if err := wantArgs(c, 1); err != nil {
 		return err
 	}
-	readPolicy := storedPolicy
+	readPolicy := func(c *cli.Context) (policy.Policy, error) { return instanceOf(c).Policy() }
 	if c.IsSet("file") {
 		readPolicy = policyFromFile
 	}

@@ -14,13 +14,11 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "status",
-		Usage:       "show interfaces, rules and counters",
+		Usage:       "show interfaces, rules, pools and counters",
 		Description: "Example: xdplimit status --json",
 		Flags:       []cli.Flag{jsonFlag()},
 		Action: func(c *cli.Context) error {
-			target := instanceOf(c)
-			target.Settle()
-			status, err := target.Status()
+			status, err := currentStatus(c)
 			if err != nil {
 				return err
 			}
@@ -29,17 +27,25 @@ func statusCommand() *cli.Command {
 	}
 }
 
+func currentStatus(c *cli.Context) (instance.Status, error) {
+	target := instanceOf(c)
+	target.Settle()
+	status, err := target.Status()
+	status.Problems = target.PoolProblems(status.State)
+	return status, err
+}
+
 func printStatus(out io.Writer, status instance.Status) {
 	switch {
 	case status.Enforcing:
 		fmt.Fprintln(out, "enforcing")
 	case slices.ContainsFunc(status.Interfaces, func(i instance.InterfaceStatus) bool { return i.Attached }):
-		fmt.Fprintln(out, "counting only: no rule drops packets")
+		fmt.Fprintln(out, "counting only: nothing drops packets")
 	default:
 		fmt.Fprintln(out, "not attached: run `xdplimit attach IFACE`")
 	}
 
-	var notes []string
+	notes := status.Problems
 	rows := [][]string{{"INTERFACE", "MODE", "PASSED", "DROPPED"}}
 	for _, device := range status.Interfaces {
 		mode := string(device.Mode)
@@ -53,6 +59,7 @@ func printStatus(out io.Writer, status instance.Status) {
 		table(out, rows)
 	}
 	ruleCountsTable(out, status.Rules)
+	poolsTable(out, status.Pools)
 
 	daemon := "not running"
 	if status.DaemonRunning {

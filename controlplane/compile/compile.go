@@ -3,6 +3,7 @@ package compile
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -17,17 +18,31 @@ type Interface struct {
 	Indexes []int `json:"indexes"`
 }
 
-// LoopbackIndex is the ifindex of the loopback device in every network namespace.
-const LoopbackIndex = 1
-
-// The budget of each kind of essential packet: ample for a large link, and harmless as a flood.
-var reserve = maps.Reserve{
-	PerSource: maps.Limit{Amount: 100, Period: time.Second, Burst: 100},
-	Total:     maps.Limit{Amount: 1000, Period: time.Second, Burst: 1000},
+// Input is all that the tables are made from.
+type Input struct {
+	Policy     policy.Policy
+	Interfaces []Interface
+	// Pools stands in for those of the Policy.
+	Pools     []Pool
+	Overrides map[netip.AddrPort]Override
 }
 
-// Tables compiles the policy for the interfaces. slots must come from Slots.Next for the same two.
-func Tables(p policy.Policy, interfaces []Interface, slots Slots, secret maps.Secret) *maps.Tables {
+func perSecond(perSource, total uint64) maps.Reserve {
+	return maps.Reserve{
+		PerSource: maps.Limit{Amount: float64(perSource), Period: time.Second, Burst: perSource},
+		Total:     maps.Limit{Amount: float64(total), Period: time.Second, Burst: total},
+	}
+}
+
+// Ample for a large link or a busy caller, and harmless as a flood.
+var (
+	essentialReserve = perSecond(100, 1000)
+	rejectReserve    = perSecond(1000, 10_000)
+)
+
+// Tables compiles the input. slots must come from Slots.Next for the same one.
+func (in Input) Tables(slots Slots, secret maps.Secret) *maps.Tables {
+	p := in.Policy
 	tables := &maps.Tables{
 		Secret:       secret,
 		Enforces:     p.Enforces(),
@@ -39,18 +54,25 @@ func Tables(p policy.Policy, interfaces []Interface, slots Slots, secret maps.Se
 	}
 	fillKinds(&tables.Kinds, p.Rules)
 	for i := range tables.Reserves {
-		tables.Reserves[i] = reserve
+		tables.Reserves[i] = essentialReserve
+	}
+	tables.Reserves[maps.RejectReserve] = rejectReserve
+	for _, pool := range in.Pools {
+		tables.Pools = append(tables.Pools, compilePool(pool, slots, in.Overrides))
 	}
 	for _, rule := range p.Rules {
 		compiled := compileRule(rule)
 		compiled.CounterSlot = slots.Rules.Slots[rule.Name]
-		compiled.SharedSlot = slots.Shared.Slots[compiled.Identity]
+		compiled.SharedSlot = slots.Buckets.Slots[compiled.Identity]
+		// With the slot, a rule that returns to an earlier rate does not find its old debts.
+		compiled.Identity += fmt.Sprint(" #", compiled.SharedSlot)
 		tables.Rules = append(tables.Rules, compiled)
 	}
-	for _, attached := range interfaces {
+	for _, attached := range in.Interfaces {
 		tables.Interfaces = append(tables.Interfaces, maps.Interface{
 			Indexes:     attached.Indexes,
 			CounterSlot: slots.Interfaces.Slots[attached.Name],
+			Loopback:    slices.Contains(attached.Indexes, maps.LoopbackIndex),
 			Rules:       rulesOn(p.Rules, attached),
 		})
 	}
@@ -86,7 +108,7 @@ func identity(rule policy.Effective) string {
 }
 
 func rulesOn(rules []policy.Rule, attached Interface) (set maps.RuleSet) {
-	loopback := slices.Contains(attached.Indexes, LoopbackIndex)
+	loopback := slices.Contains(attached.Indexes, maps.LoopbackIndex)
 	for i, rule := range rules {
 		named := rule.Match.Interfaces
 		set.Put(i, slices.Contains(named, attached.Name) || len(named) == 0 && !loopback)

@@ -1,16 +1,17 @@
 package compile
 
 import (
-	"xdplimit/controlplane/policy"
 	"xdplimit/maps"
 )
 
-// Slots places rules and interfaces in the pinned maps. They keep their places from one policy
-// to the next, which is how counters and shared buckets survive a change.
+// Slots places rules, interfaces and backends in the pinned maps. They keep their places from one policy
+// to the next, which is how counters, debts and breakers survive a change.
 type Slots struct {
 	Interfaces Allocation `json:"interfaces"` // counters, by name
 	Rules      Allocation `json:"rules"`      // counters, by name
-	Shared     Allocation `json:"shared"`     // buckets of `per: all` rules, by identity
+	Buckets    Allocation `json:"buckets"`    // by identity; only `per: all` rules keep a bucket there
+	Pools      Allocation `json:"pools"`      // by name
+	Backends   Allocation `json:"backends"`   // by Pool.Key
 }
 
 // Allocation gives each key a slot.
@@ -22,22 +23,27 @@ type Allocation struct {
 	Fresh []int `json:"-"`
 }
 
-// Next returns the slots for the policy that follows the one that has s.
-func (s Slots) Next(p policy.Policy, interfaces []Interface) Slots {
-	var interfaceNames, ruleNames, identities []string
-	for _, attached := range interfaces {
-		interfaceNames = append(interfaceNames, attached.Name)
+// Next returns the slots for the input that follows the one that has s.
+func (s Slots) Next(in Input) Slots {
+	var interfaces, rules, identities, pools, backends []string
+	for _, attached := range in.Interfaces {
+		interfaces = append(interfaces, attached.Name)
 	}
-	for _, rule := range p.Rules {
-		ruleNames = append(ruleNames, rule.Name)
-		if rule.Per == policy.PerAll {
-			identities = append(identities, identity(rule.Effective()))
+	for _, rule := range in.Policy.Rules {
+		rules, identities = append(rules, rule.Name), append(identities, identity(rule.Effective()))
+	}
+	for _, pool := range in.Pools {
+		pools = append(pools, pool.Name)
+		for _, address := range pool.Addresses {
+			backends = append(backends, pool.Key(address))
 		}
 	}
 	return Slots{
-		Interfaces: s.Interfaces.next(interfaceNames, maps.InterfaceSlots),
-		Rules:      s.Rules.next(ruleNames, maps.RuleSlots),
-		Shared:     s.Shared.next(identities, maps.RuleSlots),
+		Interfaces: s.Interfaces.next(interfaces, maps.InterfaceSlots),
+		Rules:      s.Rules.next(rules, maps.RuleSlots),
+		Buckets:    s.Buckets.next(identities, maps.RuleSlots),
+		Pools:      s.Pools.next(pools, maps.PoolSlots),
+		Backends:   s.Backends.next(backends, maps.BackendSlots),
 	}
 }
 
@@ -62,7 +68,7 @@ func (a Allocation) next(keys []string, capacity int) Allocation {
 			next.Cursor = (next.Cursor + 1) % capacity
 		}
 		next.Slots[key], taken[next.Cursor] = next.Cursor, true
-		next.Fresh = append(next.Fresh, next.Cursor)
+		next.Fresh, next.Cursor = append(next.Fresh, next.Cursor), (next.Cursor+1)%capacity
 	}
 	return next
 }

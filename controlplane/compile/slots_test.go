@@ -14,6 +14,9 @@ func TestKernelHasRoomForEveryPolicy(t *testing.T) {
 	if policy.MaxRules > maps.MaxRules || 2*policy.MaxRules > maps.RuleSlots {
 		t.Errorf("%d rules do not fit %d with %d slots", policy.MaxRules, maps.MaxRules, maps.RuleSlots)
 	}
+	if 2*policy.MaxPools > maps.PoolSlots || 2*policy.MaxBackends > maps.BackendSlots {
+		t.Error("the pools do not fit")
+	}
 }
 
 func TestKeysKeepTheirSlotsAndNewOnesAvoidTheOutgoing(t *testing.T) {

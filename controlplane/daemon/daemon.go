@@ -1,24 +1,18 @@
-// Package daemon keeps an instance attached, follows its policy file and serves its metrics.
-// Enforcement never depends on it.
+// Package daemon keeps an instance attached, follows its policy file, runs its breakers and serves
+// its metrics. Rules never depend on it, and what it decides runs out when it stops.
 package daemon
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"xdplimit/controlplane/instance"
-	"xdplimit/controlplane/metrics"
+	"xdplimit/controlplane/supervisor"
 	"xdplimit/loader"
 )
 
@@ -36,6 +30,8 @@ type Daemon struct {
 	// Interfaces are attached at the start, besides those that are stored.
 	Interfaces []string
 	Listen     string
+	// Group may use the control socket. It is an id, or api.NoGroup.
+	Group int
 	// Reload applies the policy file whether or not it has changed.
 	Reload <-chan os.Signal
 	Log    *slog.Logger
@@ -43,8 +39,6 @@ type Daemon struct {
 
 // Run serves until the context ends, and leaves the instance enforcing.
 func (d Daemon) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	if err := loader.CheckPrivileges(); err != nil {
 		return err
 	}
@@ -53,27 +47,28 @@ func (d Daemon) Run(ctx context.Context) error {
 		return err
 	}
 	defer lock.Close()
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", d.Listen)
-	if err != nil {
-		return fmt.Errorf("%w: choose another address with --listen", err)
-	}
-	defer listener.Close()
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 
 	// Before the first look at the devices, so that none can come back unseen.
 	deviceEvents, err := loader.WatchDevices(ctx)
 	if err != nil {
 		return err
 	}
-	config := newConfigFile(d)
-	if err := d.start(config); err != nil {
+	config, breakers := newConfigFile(d), supervisor.New(d.Instance, d.Log)
+	servers, err := d.listen(config, breakers)
+	defer servers.close()
+	if err := d.start(config, err); err != nil {
 		return err
 	}
 
-	server := d.metricsServer(config)
-	defer server.Close()
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
-	d.Log.Info("ready", "metrics", "http://"+listener.Addr().String()+"/metrics", "version", d.Instance.Version)
+	breakers.Refresh()
+	background.Go(func() { breakers.Run(ctx) })
+	background.Go(func() { d.followBackends(ctx) })
+	failed := servers.serve()
+	d.Log.Info("ready", "metrics", "http://"+servers[0].listener.Addr().String()+"/metrics", "version", d.Instance.Version)
 	debug.FreeOSMemory()
 
 	var poll <-chan time.Time
@@ -81,17 +76,17 @@ func (d Daemon) Run(ctx context.Context) error {
 		poll = time.Tick(configPoll)
 	}
 	retry := time.Tick(restoreRetry)
-	for {
+	for tried := ""; ; {
 		select {
 		case <-ctx.Done():
-			d.Log.Info("stopping; enforcement goes on")
+			d.Log.Info("stopping; rules go on, and breakers close within seconds")
 			return nil
-		case err := <-served:
-			return fmt.Errorf("serve metrics: %w", err)
+		case err := <-failed:
+			return err
 		case <-deviceEvents:
-			d.restore()
+			tried = d.restore(tried)
 		case <-retry:
-			d.restore()
+			tried = d.restore("")
 			config.retry()
 		case <-poll:
 			config.poll()
@@ -101,17 +96,14 @@ func (d Daemon) Run(ctx context.Context) error {
 	}
 }
 
-func (d Daemon) start(config *configFile) error {
+// start applies the daemon's arguments, unless there has been an error already.
+func (d Daemon) start(config *configFile, err error) error {
 	status, _ := d.Instance.Status()
 	// A stored interface is restored when its device appears. Any other must exist now.
-	fresh := slices.DeleteFunc(slices.Clone(d.Interfaces), func(name string) bool {
-		_, err := loader.FindDevice(name)
-		return err != nil && slices.ContainsFunc(status.Interfaces, func(i instance.InterfaceStatus) bool { return i.Name == name })
-	})
-	var err error
+	fresh := slices.DeleteFunc(slices.Clone(d.Interfaces), status.State.Has)
 	for _, name := range fresh {
-		if _, err = loader.FindDevice(name); err != nil {
-			break
+		if err == nil {
+			_, err = loader.FindDevice(name)
 		}
 	}
 	if err == nil {
@@ -119,40 +111,38 @@ func (d Daemon) start(config *configFile) error {
 	}
 
 	// Even so: a slip in a file or a flag must not leave a rebooted host unprotected.
-	if _, restoreErr := d.Instance.Restore(); err == nil {
+	result, restoreErr := d.Instance.Restore(true)
+	if err == nil {
 		err = restoreErr
 	}
-	if err == nil && len(fresh) > 0 {
-		_, _, err = d.Instance.Attach(fresh, loader.Auto, nil)
+	if err == nil && len(d.Interfaces) > 0 {
+		// A device that has refused the restore is an error here, since it was asked for by name.
+		present := slices.DeleteFunc(slices.Clone(d.Interfaces), func(name string) bool {
+			_, err := loader.FindDevice(name)
+			return err != nil
+		})
+		result, _, err = d.Instance.Attach(present, loader.Auto, nil)
+	}
+	if err == nil {
+		for _, problem := range d.Instance.PoolProblems(result.State) {
+			d.Log.Warn(problem)
+		}
 	}
 	return err
 }
 
-func (d Daemon) restore() {
-	if !d.Instance.NeedsRestore() {
-		return
+// restore attaches what it can, unless that is just what it has already tried. It returns what it has tried now.
+func (d Daemon) restore(tried string) string {
+	unrestored := d.Instance.Unrestored()
+	if unrestored == "" || unrestored == tried {
+		return unrestored
 	}
-	result, err := d.Instance.Restore()
+	result, err := d.Instance.Restore(false)
 	if err != nil {
 		d.Log.Error("cannot restore", "error", err)
-	} else if result.Changed {
-		d.Log.Info("restored", "attached", result.Modes)
-		debug.FreeOSMemory()
+	} else if len(result.Joined) > 0 {
+		d.Log.Info("attached again", "interfaces", result.Joined)
 	}
-}
-
-func (d Daemon) metricsServer(config *configFile) *http.Server {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(metrics.Collector{Instance: d.Instance}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	if d.ConfigPath != "" {
-		registry.MustRegister(config.applied)
-	}
-
-	errorLog := slog.NewLogLogger(d.Log.Handler(), slog.LevelError)
-	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: errorLog, MaxRequestsInFlight: 8}))
-	return &http.Server{
-		Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: 16 << 10,
-		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute,
-	}
+	debug.FreeOSMemory()
+	return unrestored
 }

@@ -1,7 +1,6 @@
 package instance
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -28,7 +27,7 @@ func (i Instance) Attach(names []string, mode loader.Mode, edit Edit) (Result, [
 	}
 
 	result, err := i.change(refuseDamage, func(c *change) error {
-		if c.elsewhere && slices.ContainsFunc(c.links, (*loader.Link).Live) {
+		if c.elsewhere && c.anyLive() {
 			return fmt.Errorf("%s serves another network namespace: choose another --pin-dir and --state-dir for this one", i.Pins)
 		}
 		c.elsewhere = false
@@ -66,7 +65,7 @@ func (c *change) attach(device loader.Device, mode loader.Mode) error {
 		c.next.Interfaces = append(c.next.Interfaces, wanted)
 	}
 	if len(c.next.Interfaces) > maps.InterfaceSlots {
-		return badRequest(fmt.Sprintf("an instance serves at most %d interfaces: detach some, or start another with its own --state-dir and --pin-dir",
+		return BadRequest(fmt.Sprintf("an instance serves at most %d interfaces: detach some, or start another with its own --state-dir and --pin-dir",
 			maps.InterfaceSlots))
 	}
 	return nil
@@ -77,46 +76,4 @@ func (k *kernel) linkOn(device loader.Device) *loader.Link {
 		return k.links[at]
 	}
 	return nil
-}
-
-// Restore attaches each stored interface whose device exists and is not attached, as after a
-// reboot. A device that refuses is a warning.
-func (i Instance) Restore() (Result, error) {
-	return i.change(refuseDamage, func(c *change) error {
-		if c.elsewhere {
-			return nil
-		}
-		for _, wanted := range c.next.Interfaces {
-			device, err := loader.FindDevice(wanted.Name)
-			if err != nil && !errors.Is(err, loader.ErrBadDevice) {
-				return err
-			}
-			if err == nil && device.Name == wanted.Name && c.linkOn(device) == nil {
-				c.joining = append(c.joining, joining{device: device, mode: wanted.Mode, optional: true})
-			}
-		}
-		return nil
-	})
-}
-
-// NeedsRestore reports, at little cost, whether Restore may have anything to do.
-func (i Instance) NeedsRestore() bool {
-	k, err := i.openKernel()
-	if err != nil {
-		return true
-	}
-	defer k.close()
-	if elsewhere, _ := k.isElsewhere(); elsewhere {
-		return false
-	}
-	if file, err := i.Store.Read(); err != nil || k.manifest == nil || !k.isSettled(file) {
-		return true
-	}
-	for _, published := range k.manifest.Interfaces {
-		device, err := loader.FindDevice(published.Name)
-		if err == nil && (k.linkOn(device) == nil || !slices.Equal(device.Indexes(), published.Indexes)) {
-			return true
-		}
-	}
-	return false
 }

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -18,12 +19,11 @@ const lockPatience = 30 * time.Second
 type change struct {
 	Instance
 	*kernel
-	old  stored
-	next store.State
-	// elsewhere means that the caller cannot see the instance's devices.
-	elsewhere bool
-	joining   []joining
+	old     stored
+	next    store.State
+	joining []joining
 
+	joined  []string
 	changed bool
 	undo    []func() error
 }
@@ -65,11 +65,11 @@ func (i Instance) changeLocked(onDamage damagePolicy, edit func(*change) error) 
 	if c.old, err = i.load(k); err != nil && (onDamage == refuseDamage || !errors.Is(err, store.ErrDamaged)) {
 		return Result{}, err
 	}
-	if c.elsewhere, err = k.isElsewhere(); err != nil {
+	if err := cmp.Or(i.checkStateDir(k), i.checkPinDir(k, c.old.State)); err != nil {
 		return Result{}, err
 	}
 	c.next = c.old.State
-	c.next.Interfaces = slices.Clone(c.next.Interfaces)
+	c.next.Interfaces, c.next.Overrides = slices.Clone(c.next.Interfaces), c.next.ActiveOverrides()
 	c.adoptLinks()
 	if err := edit(c); err != nil {
 		return Result{}, err
@@ -84,7 +84,7 @@ func (i Instance) changeLocked(onDamage damagePolicy, edit func(*change) error) 
 		return Result{}, err
 	}
 
-	result := Result{Changed: c.changed, State: c.next, Modes: map[string]loader.Mode{}}
+	result := Result{Changed: c.changed, State: c.next, Joined: c.joined, Modes: map[string]loader.Mode{}}
 	for _, l := range c.links {
 		if l.Live() {
 			result.Modes[l.Interface] = l.Mode
@@ -158,6 +158,7 @@ func (c *change) store(file []byte) error {
 	c.undo = append(c.undo, func() error { return c.Store.Write(c.old.file) })
 	// The rest of the file is bookkeeping.
 	c.changed = c.changed || c.old.damage != nil ||
-		!slices.Equal(c.old.Interfaces, c.next.Interfaces) || !reflect.DeepEqual(c.old.Policy, c.next.Policy)
+		!slices.Equal(c.old.Interfaces, c.next.Interfaces) || !reflect.DeepEqual(c.old.Policy, c.next.Policy) ||
+		!slices.Equal(c.old.ActiveOverrides(), c.next.Overrides) || !c.old.Found.Equal(c.next.Found)
 	return nil
 }

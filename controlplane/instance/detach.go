@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,17 +32,22 @@ func (i Instance) Detach(names []string) ([]string, error) {
 		defer lock.Close()
 	}
 
-	k := &kernel{}
+	k := &kernel{empty: !pinned}
 	k.manifest, _ = i.readManifest()
 	// Unpinning ends even a link that cannot be opened, a moment later.
 	if k.links, err = i.Pins.Links(); err != nil && (len(names) > 0 || errors.Is(err, fs.ErrPermission)) {
 		return nil, err
 	}
 	defer k.close()
+	_ = k.locate()
 	old, err := i.load(k)
-	if storeErr == nil {
-		storeErr = err
+	if mismatch := i.checkStateDir(k); mismatch != nil {
+		old, err = stored{}, mismatch
 	}
+	if err := i.checkPinDir(k, old.State); err != nil {
+		return nil, err
+	}
+	storeErr = cmp.Or(storeErr, err)
 
 	var known []string
 	for _, wanted := range old.Interfaces {
@@ -96,17 +102,16 @@ func selectLeaving(k *kernel, known, names []string) ([]string, error) {
 	if len(names) == 0 {
 		return known, nil
 	}
-	elsewhere, _ := k.isElsewhere()
 	var leaving []string
 	for _, name := range names {
 		device, err := loader.FindDevice(name)
 		switch {
 		case slices.Contains(known, name):
 			leaving = append(leaving, name)
-		case err == nil && !elsewhere && k.linkOn(device) != nil:
+		case err == nil && !k.elsewhere && k.linkOn(device) != nil:
 			leaving = append(leaving, k.linkOn(device).Interface) // renamed since
-		case err != nil && !elsewhere && len(known) > 0:
-			return nil, badRequest(fmt.Sprintf("there is no interface %q to detach: xdplimit is attached to %s", name, strings.Join(known, ", ")))
+		case err != nil && !k.elsewhere && len(known) > 0:
+			return nil, BadRequest(fmt.Sprintf("there is no interface %q to detach: xdplimit is attached to %s", name, strings.Join(known, ", ")))
 		}
 	}
 	slices.Sort(leaving)

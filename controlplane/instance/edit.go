@@ -1,14 +1,15 @@
 package instance
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
 
+	"xdplimit/controlplane/discovery"
 	"xdplimit/controlplane/policy"
-	"xdplimit/controlplane/store"
 )
 
 // Edit returns a changed copy of a policy.
@@ -33,14 +34,25 @@ func (c *change) edit(edit Edit) error {
 
 // Apply replaces the policy, and returns the rules whose command-line edits that undid.
 func (i Instance) Apply(p policy.Policy) (result Result, overwritten []string, err error) {
+	found := i.discover(p)
 	result, err = i.change(replaceDamage, func(c *change) error {
-		overwritten = c.apply(p)
+		overwritten = c.apply(p, found)
 		return nil
 	})
 	return result, overwritten, err
 }
 
-func (c *change) apply(p policy.Policy) (overwritten []string) {
+// discover comes before the lock, since DNS may be slow.
+func (i Instance) discover(p policy.Policy) discovery.Found {
+	found, errs := discovery.Look(context.Background(), p.Pools)
+	for _, err := range errs {
+		i.Warn(err.Error())
+	}
+	return found
+}
+
+func (c *change) apply(p policy.Policy, found discovery.Found) (overwritten []string) {
+	c.next.Found = c.next.Found.Updated(found, p.Pools)
 	changed := c.next.Policy.ChangedRules(p)
 	overwritten = slices.DeleteFunc(changed, func(name string) bool { return !slices.Contains(c.next.Edited, name) })
 	c.next.Policy, c.next.Edited = p, nil
@@ -57,20 +69,18 @@ type Config struct {
 
 // ApplyConfig is Apply for the daemon's file, if that differs from the copy last applied.
 func (i Instance) ApplyConfig(config Config) (result Result, overwritten []string, err error) {
-	result, err = i.change(damagePolicy(config.Path != ""), func(c *change) error {
-		if config.Path == "" {
-			c.next.Config = store.Config{}
-			return nil
-		}
+	// A fault in the file matters only if the file is to be applied.
+	p, invalid := policy.Parse(config.Path, config.Contents)
+	found := i.discover(p)
+	result, err = i.change(damagePolicy(config.Path != ""), func(c *change) (err error) {
 		c.next.Config.Path = config.Path
-		if !config.Force && c.next.Config.FileDigest == digestOf(config.Contents) {
+		if config.Path == "" || !config.Force && c.next.Config.FileDigest == digestOf(config.Contents) {
 			return nil
 		}
-		p, err := policy.Parse(config.Path, config.Contents)
-		if err != nil {
-			return err
+		if invalid != nil {
+			return invalid
 		}
-		overwritten = c.apply(p)
+		overwritten = c.apply(p, found)
 		c.next.Config.FileDigest = digestOf(config.Contents)
 		c.next.Config.PolicyDigest, err = policyDigest(p)
 		return err

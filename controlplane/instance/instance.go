@@ -23,10 +23,11 @@ type Instance struct {
 // ErrBadRequest marks an error in what was asked for, as against a failure to do it.
 var ErrBadRequest = errors.New("bad request")
 
-type badRequest string
+// BadRequest is an ErrBadRequest in its own words.
+type BadRequest string
 
-func (e badRequest) Error() string { return string(e) }
-func (badRequest) Unwrap() error   { return ErrBadRequest }
+func (e BadRequest) Error() string { return string(e) }
+func (BadRequest) Unwrap() error   { return ErrBadRequest }
 
 // Result is what a change left.
 type Result struct {
@@ -34,6 +35,8 @@ type Result struct {
 	State   store.State
 	// Modes has the mode of each interface that is attached now.
 	Modes map[string]loader.Mode
+	// Joined names the interfaces that this change attached.
+	Joined []string
 }
 
 // stored is the state that a change starts from.

@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"xdplimit/controlplane/compile"
+	"xdplimit/controlplane/store"
 	"xdplimit/loader"
 	"xdplimit/maps"
 )
@@ -21,9 +22,10 @@ const layout = 1
 // manifest describes what was last published. It is pinned beside the maps, because it says how
 // to read them and must be lost exactly when they are.
 type manifest struct {
-	Layout    int    `json:"layout"`
-	Version   string `json:"version"`
-	Namespace uint64 `json:"namespace"`
+	Layout    int            `json:"layout"`
+	Version   string         `json:"version"`
+	Namespace uint64         `json:"namespace"`
+	StateDir  store.Identity `json:"state-dir"`
 	// OwnsDir says that we made the pin directory, and so should remove it.
 	OwnsDir bool           `json:"owns-dir"`
 	Secret  maps.Secret    `json:"secret"`
@@ -34,6 +36,10 @@ type manifest struct {
 	Interfaces []compile.Interface `json:"interfaces"`
 	// State is the state file that was published.
 	State json.RawMessage `json:"state"`
+}
+
+func (m *manifest) sameOwner(other *manifest) bool {
+	return m.Namespace == other.Namespace && m.StateDir == other.StateDir
 }
 
 func (m *manifest) indexesOf(name string) []int {
@@ -54,6 +60,9 @@ type kernel struct {
 	links    loader.Links
 	// empty means that there is no pin at all.
 	empty bool
+	// elsewhere means that the instance is in another network namespace than the caller, where the
+	// same names mean other devices.
+	elsewhere bool
 }
 
 func (i Instance) openKernel() (*kernel, error) {
@@ -69,7 +78,12 @@ func (i Instance) openKernel() (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &kernel{published, links, !pinned}, nil
+	k := &kernel{manifest: published, links: links, empty: !pinned}
+	if err := k.locate(); err != nil {
+		k.close()
+		return nil, err
+	}
+	return k, nil
 }
 
 func (k *kernel) close() {
@@ -95,14 +109,20 @@ func (k *kernel) live(name string) *loader.Link {
 	return nil
 }
 
-// isElsewhere reports whether the instance belongs to another network namespace than the caller,
-// where the same names mean other devices.
-func (k *kernel) isElsewhere() (bool, error) {
+func (k *kernel) locate() error {
 	if k.manifest == nil {
-		return false, nil
+		return nil
 	}
 	namespace, err := loader.NetworkNamespace()
-	return namespace != k.manifest.Namespace, err
+	k.elsewhere = namespace != k.manifest.Namespace
+	for _, l := range k.links {
+		l.Elsewhere = k.elsewhere
+	}
+	return err
+}
+
+func (k *kernel) anyLive() bool {
+	return slices.ContainsFunc(k.links, (*loader.Link).Live)
 }
 
 func (i Instance) readManifest() (*manifest, error) {
@@ -141,39 +161,4 @@ func (i Instance) writeManifest(m *manifest) error {
 func (i Instance) foreignPins(err error) error {
 	return fmt.Errorf("cannot take over the pins in %s (%w), so they go on enforcing as they are: "+
 		"use the xdplimit that made them, or run `xdplimit detach --all` and attach again", i.Pins, err)
-}
-
-// openCounters returns counters with no map if none are pinned.
-func (i Instance) openCounters(machine maps.Machine) (maps.Counters, error) {
-	region, err := i.Pins.Region(loader.CountersPin)
-	if err != nil {
-		return maps.Counters{}, ignoreMissing(err)
-	}
-	counters, err := maps.AsCounters(region, machine)
-	if err != nil {
-		region.Close()
-		return maps.Counters{}, i.foreignPins(err)
-	}
-	return counters, nil
-}
-
-// openBuckets returns buckets with no map if none are pinned.
-func (i Instance) openBuckets() (maps.Buckets, error) {
-	region, err := i.Pins.Region(loader.BucketsPin)
-	if err != nil {
-		return maps.Buckets{}, ignoreMissing(err)
-	}
-	buckets, err := maps.AsBuckets(region)
-	if err != nil {
-		region.Close()
-		return maps.Buckets{}, i.foreignPins(err)
-	}
-	return buckets, nil
-}
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -4,11 +4,8 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/cilium/ebpf"
 
 	"xdplimit/bpf"
 	"xdplimit/controlplane/compile"
@@ -17,8 +14,8 @@ import (
 )
 
 // publish stores the state file and makes the kernel follow it. Everything that the kernel or a
-// driver may refuse comes before the store, and the manifest comes last: until it agrees with the
-// state file and the links, the next command knows to publish again.
+// driver is likely to refuse comes before the store, and the manifest comes last: until it agrees
+// with the state file and the links, the next command knows to publish again.
 func (c *change) publish(file []byte) error {
 	next, err := c.nextManifest(file)
 	if err != nil {
@@ -28,8 +25,11 @@ func (c *change) publish(file []byte) error {
 	if err != nil {
 		return err
 	}
+	input := compile.Input{Policy: c.next.Policy, Interfaces: next.Interfaces, Overrides: kernelOverrides(c.next.Overrides)}
+	input.Pools, _ = compile.Expand(c.next.Policy.Pools, c.next.Found)
+	next.Slots = next.Slots.Next(input)
 	target := maps.Target{Machine: machine, BucketBytes: c.next.Policy.Memory.Bytes()}
-	image := compile.Tables(c.next.Policy, next.Interfaces, next.Slots, next.Secret).Encode(target)
+	image := input.Tables(next.Slots, next.Secret).Encode(target)
 	digest := sha256.Sum256(slices.Concat([]byte(c.Version), bpf.Digest(), image.Digest()))
 	next.Digest = digest[:]
 
@@ -41,31 +41,54 @@ func (c *change) publish(file []byte) error {
 
 	if len(unpinned) == 0 && len(c.joining) == 0 && c.manifest != nil &&
 		bytes.Equal(c.manifest.Digest, next.Digest) && c.runsOnly(c.manifest.Program) {
-		if err := c.store(file); err != nil || c.isSettled(file) {
+		if err := c.store(file); err != nil || c.isSettled(file) && c.manifest.sameOwner(next) {
 			return err
 		}
 		return c.writeManifest(next)
 	}
 
-	program, err := c.loadProgram(image, state, next)
+	// An interrupted run of this same change has already put these slots to use.
+	if resuming := c.manifest != nil && !c.runsOnly(c.manifest.Program) && bytes.Equal(file, c.old.file); !resuming {
+		if err := resetFresh(state, next.Slots); err != nil {
+			return err
+		}
+	}
+	programs, err := loader.Load(image, state)
 	if err != nil {
 		return err
 	}
-	defer program.Close()
+	defer programs.Close()
+	return c.install(programs, unpinned, next)
+}
+
+func (c *change) install(programs loader.Programs, unpinned map[loader.Pin]loader.Pinnable, next *manifest) error {
+	info, err := programs[loader.ProgramPin].Info()
+	if err != nil {
+		return fmt.Errorf("identify the program: %w", err)
+	}
+	next.Program, _ = info.ID()
+
 	running := slices.Clone(c.links)
-	if err := c.join(program, next); err != nil {
+	if err := c.join(programs, next); err != nil {
 		return err
 	}
-	if err := c.store(file); err != nil {
+	if err := c.store(next.State); err != nil {
 		return err
 	}
-	if err := c.swap(running, program); err != nil {
+	if err := c.swap(running, programs); err != nil {
 		return err
 	}
 
-	unpinned[loader.ProgramPin] = program
+	for pin, program := range programs {
+		unpinned[pin] = program
+	}
 	for pin, object := range unpinned {
 		if err := c.Pins.Put(pin, object); err != nil {
+			return err
+		}
+	}
+	if len(c.next.Policy.Pools) == 0 {
+		if err := c.Pins.RemovePools(); err != nil {
 			return err
 		}
 	}
@@ -95,11 +118,10 @@ func (c *change) nextManifest(file []byte) (*manifest, error) {
 		}
 	}
 
-	next.Version, next.State, next.Interfaces = c.Version, file, nil
+	next.Version, next.StateDir, next.State, next.Interfaces = c.Version, c.Store.Identity(), file, nil
 	for _, wanted := range c.next.Interfaces {
 		next.Interfaces = append(next.Interfaces, compile.Interface{Name: wanted.Name, Indexes: c.indexesFor(wanted.Name)})
 	}
-	next.Slots = next.Slots.Next(c.next.Policy, next.Interfaces)
 	return &next, nil
 }
 
@@ -126,67 +148,10 @@ func (c *change) indexesFor(name string) []int {
 	return []int{l.Index}
 }
 
-// openState opens the pinned maps. Those that are missing or must change size are new, and yet to be pinned.
-func (c *change) openState(target maps.Target) (state loader.State, unpinned map[loader.Pin]loader.Pinnable, err error) {
-	defer func() {
-		if err != nil {
-			state.Close()
-		}
-	}()
-	if state.Counters, err = c.openCounters(target.Machine); err != nil {
-		return state, nil, err
-	}
-	if state.Buckets, err = c.openBuckets(); err != nil {
-		return state, nil, err
-	}
-
-	unpinned = map[loader.Pin]loader.Pinnable{}
-	if state.Counters.Map == nil {
-		if state.Counters, err = maps.NewCounters(target.Machine); err != nil {
-			return state, nil, loader.Explain(err)
-		}
-		unpinned[loader.CountersPin] = state.Counters
-	}
-	switch old := state.Buckets; {
-	case old.Map == nil:
-		state.Buckets, err = maps.NewBuckets(target.BucketBytes)
-	case old.Size() != target.BucketBytes:
-		state.Buckets, err = old.Resized(target.BucketBytes)
-		old.Close()
-	default:
-		return state, unpinned, nil
-	}
-	if err != nil {
-		return state, nil, loader.Explain(err)
-	}
-	unpinned[loader.BucketsPin] = state.Buckets
-	return state, unpinned, nil
-}
-
-func (c *change) loadProgram(image maps.Image, state loader.State, next *manifest) (*ebpf.Program, error) {
-	err := errors.Join(
-		state.Counters.Reset(next.Slots.Interfaces.Fresh, next.Slots.Rules.Fresh),
-		state.Buckets.ResetShared(next.Slots.Shared.Fresh))
-	if err != nil {
-		return nil, err
-	}
-	program, err := loader.Load(image, state)
-	if err != nil {
-		return nil, err
-	}
-	info, err := program.Info()
-	if err != nil {
-		program.Close()
-		return nil, fmt.Errorf("identify the program: %w", err)
-	}
-	next.Program, _ = info.ID()
-	return program, nil
-}
-
 // join attaches the new devices.
-func (c *change) join(program *ebpf.Program, next *manifest) error {
+func (c *change) join(programs loader.Programs, next *manifest) error {
 	for _, j := range c.joining {
-		l, warning, err := loader.Attach(j.device, j.mode, program)
+		l, warning, err := loader.Attach(j.device, j.mode, programs[loader.ProgramPin])
 		if err != nil && j.optional {
 			c.Warn(err.Error())
 			continue
@@ -197,14 +162,17 @@ func (c *change) join(program *ebpf.Program, next *manifest) error {
 			c.Warn(warning)
 		}
 
-		// A namesake has taken the place of a device that was renamed or moved.
 		if former := c.live(l.Interface); former != nil {
+			c.Warn(fmt.Sprintf("the device that was attached as %s has been renamed or moved, and the new %[1]s takes its place", l.Interface))
 			err = c.Pins.Detach(former)
 		}
-		l.Program, c.links = next.Program, slices.Insert(c.links, 0, l)
+		l.Program, c.links, c.joined = next.Program, slices.Insert(c.links, 0, l), append(c.joined, l.Interface)
 		c.undo = append(c.undo, func() error { return c.Pins.Detach(l) })
 		if err == nil {
 			err = c.Pins.Keep(l)
+		}
+		if err == nil {
+			err = c.Pins.Hook(l, programs)
 		}
 		if err != nil {
 			return err
@@ -213,23 +181,30 @@ func (c *change) join(program *ebpf.Program, next *manifest) error {
 	return nil
 }
 
-// swap moves the links to the program. Each packet meets one whole program or the other.
-func (c *change) swap(links loader.Links, program *ebpf.Program) error {
+// swap moves the links to the programs. Each packet meets one whole program or the other.
+func (c *change) swap(links loader.Links, programs loader.Programs) error {
+	// XDP first, so that after a crash its program shows that the rest may be unfinished.
+	run := func(l *loader.Link, programs loader.Programs) error {
+		if err := l.Update(programs[loader.ProgramPin]); err != nil {
+			return err
+		}
+		return c.Pins.Hook(l, programs)
+	}
 	for _, l := range links {
 		if !l.Live() {
 			continue
 		}
-		if err := l.Update(program); err != nil {
+		c.undo = append(c.undo, func() error {
+			previous := c.Pins.Programs()
+			defer previous.Close()
+			if previous[loader.ProgramPin] == nil {
+				return fmt.Errorf("%s has no earlier program", c.Pins)
+			}
+			return run(l, previous)
+		})
+		if err := run(l, programs); err != nil {
 			return err
 		}
-		c.undo = append(c.undo, func() error {
-			previous, err := c.Pins.Program()
-			if err != nil {
-				return err
-			}
-			defer previous.Close()
-			return l.Update(previous)
-		})
 	}
 	return nil
 }

@@ -11,15 +11,20 @@ import (
 
 // Status is what an instance is doing.
 type Status struct {
-	// Enforcing means that an interface is attached and a rule may drop packets.
+	// Enforcing means that an interface is attached and a rule or a pool may drop packets.
 	Enforcing bool `json:"enforcing"`
 	// Version is that of the binary that loaded the running program.
 	Version       string            `json:"version,omitempty"`
 	Interfaces    []InterfaceStatus `json:"interfaces"`
 	Rules         []RuleStatus      `json:"rules"`
+	Pools         []PoolStatus      `json:"pools,omitempty"`
+	Calls         CallStatus        `json:"calls,omitzero"`
 	Buckets       BucketStatus      `json:"buckets"`
 	DaemonRunning bool              `json:"daemon_running"`
 	Config        *ConfigStatus     `json:"config,omitempty"`
+	// Problems is left to PoolProblems, which is too slow for every scrape.
+	Problems []string    `json:"problems,omitempty"`
+	State    store.State `json:"-"`
 }
 
 // InterfaceStatus is a stored interface and its counters.
@@ -60,9 +65,16 @@ func (i Instance) Settle() {
 		return
 	}
 	file, err := i.Store.Read()
-	settled := k.isSettled(file)
+	settled, mismatch := k.isSettled(file), i.checkStateDir(k)
+	if k.empty && file != nil {
+		state, _ := store.Decode(file)
+		mismatch = i.checkPinDir(k, state)
+	}
 	k.close()
-	if settled || err != nil {
+	if mismatch != nil {
+		i.Warn(mismatch.Error())
+	}
+	if settled || err != nil || mismatch != nil {
 		return
 	}
 	if _, err := i.change(refuseDamage, func(*change) error { return nil }); err != nil {
@@ -73,7 +85,9 @@ func (i Instance) Settle() {
 // Policy returns the stored policy. It needs no access to the kernel.
 func (i Instance) Policy() (policy.Policy, error) {
 	var k kernel
-	k.manifest, _ = i.readManifest()
+	if k.manifest, _ = i.readManifest(); i.checkStateDir(&k) != nil {
+		k.manifest = nil
+	}
 	s, err := i.load(&k)
 	return s.Policy, err
 }
@@ -102,6 +116,7 @@ func (i Instance) Status() (Status, error) {
 
 	size := s.Policy.Memory.Bytes()
 	status := Status{
+		State:         s.State,
 		Interfaces:    []InterfaceStatus{},
 		Rules:         RuleStatuses(s.Policy, totals.Rules),
 		Buckets:       BucketStatus{Bytes: size, Capacity: size / maps.BucketBytes, Evictions: totals.Evictions},
@@ -113,7 +128,7 @@ func (i Instance) Status() (Status, error) {
 	for n, wanted := range s.Interfaces {
 		entry := InterfaceStatus{Name: wanted.Name, Mode: wanted.Mode, Traffic: totals.Interfaces[n]}
 		entry.Passed, entry.Dropped = maps.Sum(entry.Traffic)
-		if l := k.live(wanted.Name); l != nil {
+		if l := k.live(wanted.Name); l != nil && !k.hasNamesake(l) {
 			entry.Attached, entry.Mode, status.Enforcing = true, l.Mode, s.Policy.Enforces()
 		}
 		status.Interfaces = append(status.Interfaces, entry)
@@ -121,7 +136,13 @@ func (i Instance) Status() (Status, error) {
 	if s.Config.Path != "" {
 		status.Config = &ConfigStatus{Path: s.Config.Path, Drifted: hasDrifted(s.State)}
 	}
-	return status, nil
+	return status, i.readPools(k.manifest, s.State, &status)
+}
+
+// hasNamesake reports whether the link's name now belongs to another device.
+func (k *kernel) hasNamesake(l *loader.Link) bool {
+	device, err := loader.FindDevice(l.Interface)
+	return !k.elsewhere && err == nil && device.Index != l.Index
 }
 
 // RuleStatuses pairs each rule with its counts.

@@ -20,7 +20,7 @@ var (
 	packets   = describe("packets_total", "Frames received, by what became of them.", "interface", "verdict", "reason")
 	bytes     = describe("bytes_total", "Bytes of the frames received, Ethernet header included.", "interface", "verdict", "reason")
 	attached  = describe("interface_attached", "Whether the program is running on the interface.", "interface", "mode")
-	enforcing = describe("enforcing", "Whether an interface is attached and a rule may drop packets.")
+	enforcing = describe("enforcing", "Whether an interface is attached and a rule or a pool may drop packets.")
 
 	rulePackets   = describe("rule_packets_total", "Packets that reached the rule and matched it.", "rule", "verdict")
 	ruleWouldDrop = describe("rule_would_drop_packets_total", "Packets that passed only because the rule was a dry run.", "rule")
@@ -54,35 +54,40 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(packets, err)
 		return
 	}
-	counter := func(description *prometheus.Desc, value uint64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(description, prometheus.CounterValue, float64(value), labels...)
-	}
-	gauge := func(description *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
-	}
-
+	s := scrape(out)
+	s.pools(status)
 	for _, device := range status.Interfaces {
-		gauge(attached, Bool(device.Attached), device.Name, string(device.Mode))
+		s.gauge(attached, Bool(device.Attached), device.Name, string(device.Mode))
 		for _, traffic := range device.Traffic {
-			counter(packets, traffic.Packets, device.Name, string(traffic.Verdict), traffic.Reason)
-			counter(bytes, traffic.Bytes, device.Name, string(traffic.Verdict), traffic.Reason)
+			s.counter(packets, traffic.Packets, device.Name, string(traffic.Verdict), traffic.Reason)
+			s.counter(bytes, traffic.Bytes, device.Name, string(traffic.Verdict), traffic.Reason)
 		}
 	}
 	for _, rule := range status.Rules {
-		counter(rulePackets, rule.Passed, rule.Name, string(maps.Pass))
-		counter(rulePackets, rule.Dropped, rule.Name, string(maps.Drop))
-		counter(ruleWouldDrop, rule.WouldDrop, rule.Name)
-		gauge(ruleRate, rule.PerSecond, rule.Name, string(rule.Unit))
-		gauge(ruleBurst, float64(rule.Burst), rule.Name, string(rule.Unit))
-		gauge(ruleDryRun, Bool(rule.DryRun), rule.Name)
+		s.counter(rulePackets, rule.Passed, rule.Name, string(maps.Pass))
+		s.counter(rulePackets, rule.Dropped, rule.Name, string(maps.Drop))
+		s.counter(ruleWouldDrop, rule.WouldDrop, rule.Name)
+		s.gauge(ruleRate, rule.PerSecond, rule.Name, string(rule.Unit))
+		s.gauge(ruleBurst, float64(rule.Burst), rule.Name, string(rule.Unit))
+		s.gauge(ruleDryRun, Bool(rule.DryRun), rule.Name)
 	}
-	gauge(enforcing, Bool(status.Enforcing))
-	counter(evictions, status.Buckets.Evictions)
-	gauge(tableBytes, float64(status.Buckets.Bytes))
-	gauge(buildInfo, 1, c.Instance.Version)
+	s.gauge(enforcing, Bool(status.Enforcing))
+	s.counter(evictions, status.Buckets.Evictions)
+	s.gauge(tableBytes, float64(status.Buckets.Bytes))
+	s.gauge(buildInfo, 1, c.Instance.Version)
 	if status.Config != nil {
-		gauge(drifted, Bool(status.Config.Drifted))
+		s.gauge(drifted, Bool(status.Config.Drifted))
 	}
+}
+
+type scrape chan<- prometheus.Metric
+
+func (s scrape) counter(description *prometheus.Desc, value uint64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(description, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (s scrape) gauge(description *prometheus.Desc, value float64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
 }
 
 // Bool is a truth as a gauge's value.

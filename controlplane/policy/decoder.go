@@ -19,6 +19,10 @@ const (
 // decoder walks YAML nodes, so that each error has a line and a column.
 type decoder struct {
 	visits int
+	// dir is what relative paths are relative to.
+	dir string
+	// readsFiles is off for a stored policy, which stays valid when a file goes missing.
+	readsFiles bool
 }
 
 // field decodes the value of one key.
@@ -83,6 +87,29 @@ func (d *decoder) merge(node *yaml.Node, what string, known fields, values map[s
 		if err := d.merge(other, what, known, values, depth+1); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// named decodes a list of things that each have a name of their own.
+func (d *decoder) named(node *yaml.Node, what string, decode func(item *yaml.Node) (name string, err error)) error {
+	node, err := d.visit(node)
+	if err != nil || isNull(node) {
+		return err
+	}
+	if node.Kind != yaml.SequenceNode {
+		return fmt.Errorf("%ss must be a list: start each %[1]s with `- name:`", what)
+	}
+	lines := map[string]int{}
+	for _, item := range node.Content {
+		name, err := decode(item)
+		if line, taken := lines[name]; err == nil && taken {
+			err = fmt.Errorf("the %s on line %d is also named %q: rename one", what, line, name)
+		}
+		if err != nil {
+			return errorAt(item, err)
+		}
+		lines[name] = item.Line
 	}
 	return nil
 }

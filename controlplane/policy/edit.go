@@ -45,6 +45,12 @@ func (p Policy) setRule(name string, settings []Setting, before string) (Policy,
 		return Policy{}, err
 	}
 
+	setsBurst := slices.ContainsFunc(settings, func(s Setting) bool { return s.Key == "burst" })
+	if exists && rule.Rate.Unit != old.Rate.Unit && !rule.Burst.IsZero() && !setsBurst && rule.Rate.Amount != 0 && old.Rate.Amount != 0 {
+		return Policy{}, fmt.Errorf("the burst of rule %s is in %s, and the new rate in %s: give --burst too, or --unset burst",
+			name, old.Rate.Unit, rule.Rate.Unit)
+	}
+
 	position := p.indexOf(name)
 	p = p.DeleteRule(name)
 	switch {
@@ -102,7 +108,7 @@ func (p Policy) DeleteRule(name string) Policy {
 	return p
 }
 
-// ChangedRules names the rules that the other policy adds, removes or writes differently.
+// ChangedRules names the rules that the other policy adds, removes, moves or writes differently.
 func (p Policy) ChangedRules(other Policy) []string {
 	unmatched := map[string]Rule{}
 	for _, rule := range p.Rules {
@@ -112,6 +118,13 @@ func (p Policy) ChangedRules(other Policy) []string {
 		if reflect.DeepEqual(unmatched[rule.Name], rule) {
 			delete(unmatched, rule.Name)
 		} else {
+			unmatched[rule.Name] = rule
+		}
+	}
+	isChanged := func(r Rule) bool { return unmatched[r.Name].Name != "" }
+	mine, theirs := slices.DeleteFunc(slices.Clone(p.Rules), isChanged), slices.DeleteFunc(slices.Clone(other.Rules), isChanged)
+	for i, rule := range mine {
+		if rule.Name != theirs[i].Name {
 			unmatched[rule.Name] = rule
 		}
 	}

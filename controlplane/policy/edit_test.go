@@ -20,6 +20,16 @@ func TestSetRuleChangesOnlyTheGivenKeys(t *testing.T) {
 	}
 }
 
+func TestSetRuleDoesNotTurnPacketsIntoBytes(t *testing.T) {
+	p, toBytes := mustParse(t, "rules: [{name: a, rate: 1000/s, burst: 2000}]"), Setting{"rate", []string{"1gbit/s"}}
+	if _, err := p.SetRule("a", []Setting{toBytes}, ""); err == nil || !strings.Contains(err.Error(), "--unset burst") {
+		t.Errorf("got error %v", err)
+	}
+	if _, err := p.SetRule("a", []Setting{toBytes, {"burst", nil}}, ""); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestSetRulePlacesTheRule(t *testing.T) {
 	p := mustParse(t, "rules: [{name: a, rate: 1/s}, {name: ceiling, per: all, rate: 1/s}, {name: z, rate: 1/s}]")
 	for _, c := range []struct{ name, per, before, want string }{

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -31,17 +32,22 @@ func Read(name string, stream io.Reader) ([]byte, error) {
 		return nil, &Error{Message: err.Error()}
 	}
 	if len(document) > MaxFileBytes {
-		return nil, &Error{File: name, Message: fmt.Sprintf("a policy may be at most %d MiB", MaxFileBytes>>20)}
+		return nil, &Error{File: name, Message: fmt.Sprintf("the file is too large: it may be at most %d MiB", MaxFileBytes>>20)}
 	}
 	return document, nil
 }
 
-// Parse reads and validates a YAML or JSON document. Its errors are of type *Error.
-func Parse(name string, document []byte) (Policy, error) {
+// Parse reads and validates a YAML or JSON document, and the files that it names, which are
+// relative to its own path. Its errors are of type *Error.
+func Parse(path string, document []byte) (Policy, error) {
+	return (&decoder{dir: filepath.Dir(path), readsFiles: true}).document(path, document)
+}
+
+func (d *decoder) document(name string, document []byte) (Policy, error) {
 	root, err := rootOf(document)
 	var policy Policy
 	if err == nil {
-		policy, err = new(decoder).policy(root)
+		policy, err = d.policy(root)
 	}
 	if placed, ok := errors.AsType[*Error](errorAt(cmp.Or(root, &yaml.Node{}), err)); ok {
 		placed.File = name
@@ -95,42 +101,25 @@ func (d *decoder) policy(node *yaml.Node) (Policy, error) {
 		"version": one(d, &policy.Version, parseVersion),
 		"memory":  one(d, &policy.Memory, ParseMemory),
 		"rules":   func(node *yaml.Node) error { return d.rules(node, &policy) },
+		"pools":   func(node *yaml.Node) error { return d.pools(node, &policy) },
 
-		"allow": nil, "deny": nil, "pools": nil, "degrade": nil, "cluster": nil,
+		"allow": nil, "deny": nil, "degrade": nil, "cluster": nil,
 	})
 	return policy, err
 }
 
 func (d *decoder) rules(node *yaml.Node, policy *Policy) error {
-	node, err := d.visit(node)
-	if err != nil || isNull(node) {
-		return err
-	}
-	if node.Kind != yaml.SequenceNode {
-		return errors.New("rules must be a list: start each rule with `- name:`")
-	}
-	lines := map[string]int{}
-	for _, item := range node.Content {
+	return d.named(node, "rule", func(item *yaml.Node) (string, error) {
 		rule, err := d.rule(item)
-		if err != nil {
-			return errorAt(item, err)
-		}
-		if line, taken := lines[rule.Name]; taken {
-			return errorAt(item, fmt.Errorf("the rule on line %d is also named %q: rename one", line, rule.Name))
-		}
-		lines[rule.Name] = item.Line
 		policy.Rules = append(policy.Rules, rule)
-		if err := policy.checkSize(); err != nil {
-			return errorAt(item, err)
-		}
-	}
-	return nil
+		return rule.Name, cmp.Or(err, policy.checkSize())
+	})
 }
 
 func (d *decoder) rule(node *yaml.Node) (Rule, error) {
 	var rule Rule
 	values, err := d.mapping(node, "a rule", fields{
-		"name":      one(d, &rule.Name, parseRuleName),
+		"name":      one(d, &rule.Name, parseName),
 		"match":     func(node *yaml.Node) error { return d.match(node, &rule.Match) },
 		"per":       one(d, &rule.Per, oneOf("per", PerSource, PerDestination, PerAll)),
 		"prefix":    func(node *yaml.Node) error { return d.prefix(node, &rule.Prefix) },

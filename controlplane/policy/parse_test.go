@@ -37,7 +37,7 @@ func TestRates(t *testing.T) {
 		"400gbit/s":     {50e9, Bytes, "400gbit/s"},
 		"10MB/s":        {10e6, Bytes, "10MB/s"},
 		"10KB/s":        {10e3, Bytes, "10kB/s"},
-		"1mib/s":        {1 << 20, Bytes, "1MiB/s"},
+		"1MIB/s":        {1 << 20, Bytes, "1MiB/s"},
 		"86400B/day":    {1, Bytes, "86400B/d"},
 		"1500000000/s":  {1.5e9, Packets, "1500000000/s"},
 		"0.25/0.5s":     {0.5, Packets, "0.25/0.5s"},
@@ -51,7 +51,7 @@ func TestRates(t *testing.T) {
 
 	for text, want := range map[string]string{
 		"": "no period", "200": "no period", "10mbps": "no period", "/s": "not a number", "-1/s": "not a number",
-		"1,000/s": "not a number", "1e3/s": "not a number", "10r/s": `unit "r"`, "10Mb/s": "write mbit or MB",
+		"1,000/s": "not a number", "1e3/s": "not a number", "10r/s": `unit "r"`, "10Mb/s": "write mbit or MB", "1Mib/s": "write mbit or MiB",
 		"5/week": `period "week"`, "5/": "unknown period", "5/0s": "from 1ms", "5/s/s": "unknown period", "5/32d": "to 31d",
 		"3G/s": "the most", "2tbit/s": "the most", "0.01/d": "the least", "1bit/h": "the least",
 	} {
@@ -71,7 +71,7 @@ func TestFaultsHaveTheirPlace(t *testing.T) {
 		"rules:\n  - rate: 5/s":                "2:5: the rule has no name",
 		"rules:\n  - name: a":                  "2:5: rule a: it has no rate",
 		"rules:\n  - name: a\n    rate:":       "3:10: the value is missing",
-		"rules:\n  - {name: a b, rate: 1/s}":   "2:12: bad rule name",
+		"rules:\n  - {name: a b, rate: 1/s}":   "2:12: bad name",
 		"memory: 1GiB":                         "1:9: bad memory",
 		"# nothing":                            " the policy is empty",
 		"version: 1\n---\nversion: 1":          "2:1: a second document",
@@ -111,7 +111,7 @@ func TestFaultsHaveTheirPlace(t *testing.T) {
 }
 
 func TestKeysThatDoNotWorkYetAreRefused(t *testing.T) {
-	documents := []string{"allow: []", "deny: []", "pools: []", "degrade: {}", "cluster: {}"}
+	documents := []string{"allow: []", "deny: []", "degrade: {}", "cluster: {}"}
 	for _, key := range []string{
 		"algorithm: leaky-bucket", "algorithm: fixed-window", "action: reject", "max-connections: 5", "ban: {}", "warm-up: 1s",
 		"priority: p1", "adaptive: {}", "cluster: {}", "include-replies: true", "match: {requests: true}",
@@ -186,6 +186,7 @@ func TestOversizedPoliciesAreRefused(t *testing.T) {
 // Whatever is accepted must come back the same from both of the forms that it is stored and shown in.
 func FuzzAcceptedPoliciesRoundTrip(f *testing.F) {
 	f.Add(clean)
+	f.Add(fullPool)
 	f.Add(`{memory: 1MiB, rules: [{name: "true", rate: 1.5mbit/2s, burst: 007kB, per: destination, prefix: {ipv6: 128}}]}`)
 	f.Add(`rules: [{name: "1", rate: 0/s, burst: 010, match: {protocol: [6], new: on, interfaces: ["null", "_<<", é], except: "::"}}]`)
 	f.Fuzz(func(t *testing.T, document string) {

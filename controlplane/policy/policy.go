@@ -30,6 +30,7 @@ type Policy struct {
 	Version int    `json:"version"         yaml:"version"`
 	Memory  Memory `json:"memory,omitzero" yaml:"memory,omitempty"`
 	Rules   []Rule `json:"rules"           yaml:"rules"`
+	Pools   []Pool `json:"pools,omitempty" yaml:"pools,omitempty"`
 }
 
 // Rule is a token bucket for each source, each destination or all of the packets that it matches.
@@ -77,9 +78,10 @@ func Empty() Policy {
 	return Policy{Version: Version, Rules: []Rule{}}
 }
 
-// Enforces reports whether any rule may drop a packet.
+// Enforces reports whether any rule or pool may drop a packet.
 func (p Policy) Enforces() bool {
-	return slices.ContainsFunc(p.Rules, func(r Rule) bool { return !r.DryRun })
+	return slices.ContainsFunc(p.Rules, func(r Rule) bool { return !r.DryRun }) ||
+		slices.ContainsFunc(p.Pools, func(pool Pool) bool { return !pool.DryRun })
 }
 
 // Rule returns the rule with that name.
@@ -105,9 +107,9 @@ func (p Policy) YAML() ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-// UnmarshalJSON reads the policy with Parse, so that a stored one is validated like any other.
+// UnmarshalJSON validates a stored policy like any other, but does not read its files.
 func (p *Policy) UnmarshalJSON(document []byte) (err error) {
-	*p, err = Parse("policy", document)
+	*p, err = new(decoder).document("policy", document)
 	return err
 }
 

@@ -67,9 +67,9 @@ func parseQuantity(text string) (quantity, error) {
 		if !strings.EqualFold(word, s.word) {
 			continue
 		}
-		if strings.HasSuffix(word, "b") && !strings.Contains(s.word, "i") {
+		if strings.HasSuffix(word, "b") {
 			return quantity{}, fmt.Errorf("%q could mean bits or bytes: write %sbit or %s",
-				word, strings.ToLower(word[:len(word)-1]), s.word)
+				word, strings.TrimRight(strings.ToLower(word), "ib"), s.word)
 		}
 		// Exact arithmetic, so that 1.1k is 1100 and no more.
 		exact, _ := new(big.Rat).SetString(number)
@@ -180,9 +180,6 @@ func parseBurst(text string) (Burst, error) {
 	}
 	return Burst{uint64(q.amount), q.unit == Bytes, spelling(q.text)}, nil
 }
-
-// IsZero reports whether the burst is left to its default.
-func (b Burst) IsZero() bool { return b.Amount == 0 }
 
 // Memory is the size of the bucket table in bytes.
 type Memory uint32

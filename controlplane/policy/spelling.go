@@ -13,6 +13,9 @@ type spelling string
 
 func (s spelling) String() string { return string(s) }
 
+// IsZero reports whether the value is not set.
+func (s spelling) IsZero() bool { return s == "" }
+
 // MarshalJSON implements json.Marshaler.
 func (s spelling) MarshalJSON() ([]byte, error) {
 	if number, err := strconv.ParseUint(string(s), 10, 64); err == nil {

@@ -121,7 +121,7 @@ func (n Network) MarshalText() ([]byte, error) { return []byte(n.String()), nil 
 
 var (
 	interfaceName = regexp.MustCompile(`^[\pL\pN_][^\pZ\pC/:*?\[]{0,14}$`)
-	ruleName      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
+	plainName     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
 )
 
 func parseInterfaceName(text string) (string, error) {
@@ -131,9 +131,9 @@ func parseInterfaceName(text string) (string, error) {
 	return text, nil
 }
 
-func parseRuleName(text string) (string, error) {
-	if !ruleName.MatchString(text) {
-		return "", fmt.Errorf("bad rule name %q: use up to 64 letters, digits, '.', '_' and '-', starting with a letter or digit", text)
+func parseName(text string) (string, error) {
+	if !plainName.MatchString(text) {
+		return "", fmt.Errorf("bad name %q: use up to 64 letters, digits, '.', '_' and '-', starting with a letter or digit", text)
 	}
 	return text, nil
 }

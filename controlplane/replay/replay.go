@@ -34,7 +34,7 @@ type Simulator struct {
 	slots  compile.Slots
 }
 
-// NewSimulator loads the policy as if its packets came from an interface of that name.
+// NewSimulator loads the policy's rules as if its packets came from an interface of that name.
 func NewSimulator(p policy.Policy, interfaceName string) (*Simulator, error) {
 	if err := loader.CheckPrivileges(); err != nil {
 		return nil, err
@@ -45,12 +45,12 @@ func NewSimulator(p policy.Policy, interfaceName string) (*Simulator, error) {
 	}
 	s := &Simulator{Sandbox: sandbox, policy: p, device: compile.Interface{Name: interfaceName}}
 	if interfaceName == "lo" {
-		s.device.Indexes = []int{compile.LoopbackIndex}
+		s.device.Indexes = []int{maps.LoopbackIndex}
 	}
-	devices := []compile.Interface{s.device}
-	s.slots = s.slots.Next(p, devices)
+	input := compile.Input{Policy: p, Interfaces: []compile.Interface{s.device}}
+	s.slots = s.slots.Next(input)
 	// A fixed secret, so that the same capture always gives the same result.
-	if err := sandbox.Load(compile.Tables(p, devices, s.slots, maps.Secret{})); err != nil {
+	if err := sandbox.Load(input.Tables(s.slots, maps.Secret{})); err != nil {
 		sandbox.Close()
 		return nil, err
 	}

@@ -22,6 +22,31 @@ func (d Dir) File() string {
 	return filepath.Join(string(d), "state.json")
 }
 
+// Identity recognises a directory that has been made again, or is mounted at another path.
+type Identity struct {
+	Path  string `json:"path"`
+	Inode string `json:"inode"`
+}
+
+// Identity returns the directory's.
+func (d Dir) Identity() (id Identity) {
+	id.Path, _ = filepath.Abs(string(d))
+	if stat := (unix.Stat_t{}); unix.Stat(id.Path, &stat) == nil {
+		id.Inode = fmt.Sprint(stat.Dev, ":", stat.Ino)
+	}
+	return id
+}
+
+// Is reports whether two identities are of the same directory.
+func (id Identity) Is(other Identity) bool {
+	return id.Path == other.Path || id.Inode == other.Inode
+}
+
+// Socket returns the path of the daemon's control socket.
+func (d Dir) Socket() string {
+	return filepath.Join(string(d), "daemon.sock")
+}
+
 // Read returns the state file, or nil if there is none.
 func (d Dir) Read() ([]byte, error) {
 	// Without blocking, so that not even a FIFO in its place can hang a detach.

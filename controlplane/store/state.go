@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"time"
 
+	"xdplimit/controlplane/discovery"
 	"xdplimit/controlplane/policy"
 	"xdplimit/loader"
 )
@@ -28,6 +31,27 @@ type State struct {
 	// Edited names the rules that the command line has changed since the last apply.
 	Edited []string `json:"edited,omitempty"`
 	Config Config   `json:"config,omitzero"`
+	// Found and Overrides are a layer of their own, which apply leaves alone.
+	Found     discovery.Found `json:"found,omitzero"`
+	Overrides []Override      `json:"overrides,omitempty"`
+}
+
+// Override is an operator's decision to hold a breaker open or closed.
+type Override struct {
+	Backend netip.AddrPort `json:"backend"`
+	Open    bool           `json:"open"`
+	// Until is zero for one that lasts until it is lifted.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Expired reports whether the override has run out.
+func (o Override) Expired() bool {
+	return !o.Until.IsZero() && time.Now().After(o.Until)
+}
+
+// ActiveOverrides returns a copy of the overrides without those that have run out.
+func (s State) ActiveOverrides() []Override {
+	return slices.DeleteFunc(slices.Clone(s.Overrides), Override.Expired)
 }
 
 // Interface is an interface that should be attached, and the mode that was asked for.
@@ -36,7 +60,7 @@ type Interface struct {
 	Mode loader.Mode `json:"mode"`
 }
 
-// Config is the daemon's policy file as it was last applied.
+// Config is the daemon's policy file as it was last applied. Path is empty while the daemon has none.
 type Config struct {
 	Path         string `json:"path"`
 	FileDigest   string `json:"file-digest"`

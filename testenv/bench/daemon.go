@@ -20,22 +20,29 @@ func (b *bench) daemon() {
 		limiter.Scrape()
 	}
 
-	cpuTime := func() time.Duration {
+	b.figure("CPU, of one core", b.percentOfCore(pid, func() { time.Sleep(10 * time.Second) }), "%", 0.5)
+	b.figure("resident memory", float64(b.memoryOf(pid).VmRSS)/mebibyte, "MiB", 30)
+	b.figure("bucket table", float64(limiter.Status().Buckets.Bytes)/mebibyte, "MiB", 16)
+	b.figure("all maps of the program", float64(testenv.KernelMemory(b, limiter.Program("eth0")))/mebibyte, "MiB", 0)
+}
+
+// percentOfCore returns the CPU that a process uses meanwhile.
+func (b *bench) percentOfCore(pid int, meanwhile func()) float64 {
+	used := func() time.Duration {
 		const schedulerClock = 2 // as clock_getcpuclockid builds it
 		var used unix.Timespec
 		testenv.Check(b, unix.ClockGettime(int32(^pid<<3|schedulerClock), &used))
 		return time.Duration(used.Nano())
 	}
-	const idle = 10 * time.Second
-	before := cpuTime()
-	time.Sleep(idle)
-	b.figure("CPU, of one core", 100*float64(cpuTime()-before)/float64(idle), "%", 0.5)
+	start, before := time.Now(), used()
+	meanwhile()
+	return 100 * float64(used()-before) / float64(time.Since(start))
+}
 
+func (b *bench) memoryOf(pid int) procfs.ProcStatus {
 	process, err := procfs.NewProc(pid)
 	testenv.Check(b, err)
-	stat, err := process.Stat()
+	status, err := process.NewStatus()
 	testenv.Check(b, err)
-	b.figure("resident memory", float64(stat.ResidentMemory())/mebibyte, "MiB", 30)
-	b.figure("bucket table", float64(limiter.Status().Buckets.Bytes)/mebibyte, "MiB", 16)
-	b.figure("all maps of the program", float64(testenv.KernelMemory(b, limiter.Program("eth0")))/mebibyte, "MiB", 0)
+	return status
 }

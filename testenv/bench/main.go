@@ -1,5 +1,5 @@
 // Command bench measures xdplimit beside its peers, in interleaved rounds of one run.
-// Its arguments choose among the parts: packets, tap, commands and daemon.
+// Its arguments choose among the parts: packets, tap, commands, daemon and breakers.
 package main
 
 import (
@@ -18,10 +18,10 @@ type bench struct {
 func main() {
 	testenv.Isolate()
 	b := &bench{Script: &testenv.Script{}}
-	parts := map[string]func(){"packets": b.packets, "tap": b.tap, "commands": b.commands, "daemon": b.daemon}
+	parts := map[string]func(){"packets": b.packets, "tap": b.tap, "commands": b.commands, "daemon": b.daemon, "breakers": b.breakers}
 	chosen := os.Args[1:]
 	if len(chosen) == 0 {
-		chosen = []string{"packets", "tap", "commands", "daemon"}
+		chosen = []string{"packets", "tap", "commands", "daemon", "breakers"}
 	}
 	for _, name := range chosen {
 		if parts[name] == nil {
@@ -49,7 +49,7 @@ func (b *bench) figure(name string, value float64, unit string, most float64) {
 
 // ratio prints a cost in nanoseconds beside another, and judges their ratio if there is a most.
 func (b *bench) ratio(name string, ours float64, otherName string, other, most float64) {
-	fmt.Printf("  %-48s %8.2f ns   %-9s %7.2f ns  ratio %5.2f", name, ours, otherName, other, ours/other)
+	fmt.Printf("  %-48s %8.2f ns   %-9s %8.2f ns  ratio %5.2f", name, ours, otherName, other, ours/other)
 	if most > 0 {
 		fmt.Printf("  target %.2f", most)
 		b.judge(ours <= most*other)

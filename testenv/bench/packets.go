@@ -102,10 +102,10 @@ func (b *bench) packets() {
 		}), ipv4, 1, drops), "one rule", base, 1.5)
 	}
 
-	crowd := p.add(peers.Textbook(b, overRate), ipv4, million)
-	compare("1 million sources", p.product(oneRule("1000/s"), ipv4, million, false), "textbook", crowd, 1.0/5)
-	compare("  at 5/min, so that the table is full", p.product(oneRule("5/min"), ipv4, 4*million, false), "textbook", crowd, 0)
-	compare("  and 100,000 prefixes in `except`", p.product(manyPrefixes(), ipv4, million, false), "textbook", crowd, 0)
+	crowded := p.add(peers.Textbook(b, overRate), ipv4, million)
+	compare("1 million sources", p.product(oneRule("1000/s"), ipv4, million, false), "textbook", crowded, 1.0/5)
+	compare("  at 5/min, so that the table is full", p.product(oneRule("5/min"), ipv4, 4*million, false), "textbook", crowded, 0)
+	compare("  and 100,000 prefixes in `except`", p.product(manyPrefixes(), ipv4, million, false), "textbook", crowded, 0)
 
 	for _, c := range []struct {
 		name, document string

@@ -39,12 +39,15 @@ func main() {
 
 	scene("The daemon serves them to Prometheus.")
 	fmt.Println("$ xdplimit daemon &\n$ curl -s " + testenv.MetricsAddress + "/metrics | grep packets_total")
-	d.limiter.Daemon()
+	daemon := d.limiter.Daemon()
 	for line := range strings.Lines(d.limiter.Scrape()) {
 		if strings.HasPrefix(line, "xdplimit_") && strings.Contains(line, "packets_total") && !strings.HasSuffix(line, " 0\n") {
 			fmt.Print(line)
 		}
 	}
+
+	scene("Break the circuit. A backend on the server starts to answer 503.")
+	d.breaker(daemon)
 
 	scene("Detach.")
 	d.run("detach", "eth0")

@@ -72,7 +72,7 @@ func buildNewer(t *testing.T) string {
 	t.Helper()
 	dir := testenv.TempDir(t)
 	object, binary := filepath.Join(dir, "newer.o"), filepath.Join(dir, "xdplimit")
-	testenv.NewHost(t).Run("clang-19", "-target", "bpfel", "@"+repositoryFile("bpf", "compile_flags.txt"), "-O3", "-mcpu=v3",
+	testenv.NewHost(t).Run("clang-19", "-target", "bpfel", "@"+repositoryFile("bpf", "compile_flags.txt"), "-O3", "-mcpu=v2",
 		"-c", repositoryFile("bpf", "xdplimit.c"), "-o", object)
 	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {repositoryFile("bpf", "xdplimit_bpfel.o"): object}})
 	testenv.Check(t, err)
@@ -119,6 +119,8 @@ func TestNewRateTakesEffectAtOnceWithOneBurst(t *testing.T) {
 
 		x.Run("rule", "set", "limit", "--rate", "2/h", "--burst", "3")
 		expect(t, "after a new rate", x.Offer(alice, 50), 3)
+		x.Run("rule", "set", "limit", "--rate", "1/h", "--burst", "10")
+		expect(t, "back at the first rate", x.Offer(alice, 50), 10)
 		x.Run("rule", "set", "limit", "--rate", "1M/s", "--unset", "burst")
 		expect(t, "after a generous rate", x.Offer(alice, 50), 50)
 	}
@@ -168,6 +170,8 @@ func TestApplyNamesTheEditsThatItOverwrites(t *testing.T) {
 	}
 	expectText(t, x.Apply(strings.Replace(document, "other, rate: 1", "other, rate: 9", 1)).Stdout, "edits to: added, gone, tuned\n")
 	expect(t, "a second apply", x.Apply(document).Stdout, "applied 4 rules\n")
+	x.Run("rule", "set", "gone", "--before", "tuned")
+	expectText(t, x.Apply(document).Stdout, "edits to: gone, tuned\n")
 }
 
 func TestPolicyShowRoundTrips(t *testing.T) {

@@ -59,13 +59,18 @@ func TestPrometheusScrapesWhatTheClientsSent(t *testing.T) {
 		expect(t, expression, query(expression), fmt.Sprint(want))
 	}
 
-	check := exec.Command("promtool", "check", "metrics")
-	check.Stdin = strings.NewReader(limiter.Scrape())
-	expect(t, "promtool", server.Start(check).Finish(), testenv.Output{})
+	expectCleanMetrics(t, limiter)
 	expect(t, "a client's address is in the metrics", strings.Contains(limiter.Scrape(), "192.0.2."), false)
 	if _, err := client.Get("http://" + testenv.ServerAddress + ":9473/metrics"); err == nil {
 		t.Error("the metrics are served beyond loopback")
 	}
+}
+
+func expectCleanMetrics(t *testing.T, limiter testenv.Limiter) {
+	t.Helper()
+	check := exec.Command("promtool", "check", "metrics")
+	check.Stdin = strings.NewReader(limiter.Scrape())
+	expect(t, "promtool", limiter.Host.Start(check).Finish(), testenv.Output{})
 }
 
 func TestDaemonFollowsItsFileAndKeepsLiveTuning(t *testing.T) {
@@ -88,6 +93,7 @@ func TestDaemonFollowsItsFileAndKeepsLiveTuning(t *testing.T) {
 	expectText(t, x.Run("status").Stdout, "drifted from "+config, "daemon: running")
 	daemon.Stop(os.Kill)
 	expect(t, "daemon running", x.Status().DaemonRunning, false)
+	x.Daemon().Stop(os.Kill)
 	daemon = x.Daemon("--config", config)
 	x.expectBurst(7)
 	expectText(t, x.Scrape(), "xdplimit_config_drifted 1")
@@ -127,6 +133,10 @@ func TestDaemonRestoresAfterAReboot(t *testing.T) {
 
 	reboot(x)
 	expectError(t, x.Start("daemon", "--config", testenv.WriteFile(t, "bad.yaml", "rules: 7")), 2, "bad.yaml")
+	x.expectBurst(5)
+
+	reboot(x)
+	expectError(t, x.Start("daemon", "--listen", "192.0.2.1:9473"), 1, "--listen")
 	x.expectBurst(5)
 }
 

@@ -14,13 +14,15 @@ import (
 	"xdplimit/testenv"
 )
 
+const ruleAndPool = "rules: [{name: a, rate: 1/s}]\npools: [{name: b, backends: [192.0.2.11:8080], max-connections: 1}]"
+
 func TestExamplesInTheDocsWork(t *testing.T) {
 	t.Parallel()
 	pages, _ := filepath.Glob(repositoryFile("docs", "*.md"))
 	var capture bytes.Buffer
 	testenv.Check(t, pcapgo.NewWriter(&capture).WriteFileHeader(96, layers.LinkTypeEthernet))
 	files := strings.NewReplacer(
-		"policy.yaml", testenv.WriteFile(t, "policy.yaml", testenv.PortRules(1, "1/s")),
+		"policy.yaml", testenv.WriteFile(t, "policy.yaml", ruleAndPool),
 		"traffic.pcap", testenv.WriteFile(t, "traffic.pcap", capture.String()))
 
 	examples := 0
@@ -39,6 +41,10 @@ func TestExamplesInTheDocsWork(t *testing.T) {
 				case args[0] != "xdplimit":
 				case args[1] == "daemon":
 					limiter.Daemon(args[2:]...).Stop(os.Interrupt)
+				case args[1] == "breaker":
+					daemon := limiter.Daemon("--interface", "eth0")
+					limiter.Run(args[1:]...)
+					daemon.Stop(os.Interrupt)
 				default:
 					limiter.Run(args[1:]...)
 				}
@@ -70,7 +76,8 @@ func TestDocsNameEveryFlagAndMetric(t *testing.T) {
 	}
 	check()
 
-	x.Daemon("--config", testenv.WriteFile(t, "policy.yaml", testenv.PortRules(1, "1/s")))
+	x.Daemon("--config", testenv.WriteFile(t, "policy.yaml", ruleAndPool))
+	x.Run("breaker", "report", "192.0.2.11:8080", "error", "--count", "5")
 	metrics := readFile(t, repositoryFile("docs", "metrics.md"))
 	for _, name := range regexp.MustCompile(`(?:# TYPE |reason=")(xdplimit_\w+|[a-z-]+")`).FindAllStringSubmatch(x.Scrape(), -1) {
 		expectText(t, metrics, "`"+strings.TrimSuffix(name[1], `"`)+"`")

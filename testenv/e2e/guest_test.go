@@ -3,9 +3,15 @@
 package e2e
 
 import (
+	"cmp"
+	"fmt"
 	"testing"
+	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"xdplimit/testenv"
 )
@@ -64,4 +70,94 @@ func TestGuestBond(t *testing.T) {
 	expectText(t, limiter.Run("attach", "tap0", "eth0").Stdout, "eth0: attached in native mode")
 	expectOnlyFloodLimited(t, server, client)
 	expect(t, "dropped on the bond", limiter.Status().Interfaces[1].Dropped, 40)
+}
+
+// One case of each mechanism, with waits that suit an emulated machine.
+func TestGuestPools(t *testing.T) {
+	for _, c := range []struct {
+		where topology
+		ipv6  bool
+	}{{onThisHost, false}, {dialled, true}, {loopback, false}} {
+		s := newSite(t, c.where, c.ipv6)
+		s.caller.Timeout = 5 * time.Second
+		s.countsAndRefuses()
+	}
+
+	s := newSite(t, forwarded, false)
+	s.caller.Timeout = 5 * time.Second
+	backend := s.serve("protocol: http, max-connections: 2, health-check: {every: 200ms}, " +
+		"breaker: {slow-call: 300ms, open-for: 500ms, half-open-probes: 1, ramp: [50%], ramp-step: 1h}")
+	backend.Become(testenv.Sluggish)
+	first, second := s.keepAlive(backend), s.keepAlive(backend)
+	s.expectRefused(backend)
+	testenv.Check(t, first.get("/"))
+	second.Close()
+	expect(t, "slow calls", s.Breaker(backend.Address).Slow, 1)
+
+	backend.Become(testenv.Failing)
+	for range 5 {
+		testenv.Check(t, first.get("/"))
+	}
+	s.await("to=half-open")
+	backend.Become(testenv.Healthy)
+	testenv.Check(t, first.get("/"))
+	s.await("to=recovering")
+	first.Close()
+	expect(t, "one of two calls is admitted", s.get(backend, "/") == nil, s.get(backend, "/") != nil)
+
+	backend.Become(testenv.Killed)
+	s.await(`to=open cause="health check"`)
+}
+
+// Before Linux 6.6, our filters share a qdisc with those of others.
+func TestGuestForeignFilterIsKept(t *testing.T) {
+	s := newSite(t, dialled, false)
+	s.caller.Timeout = 5 * time.Second
+	backend := s.newBackend(8080)
+	s.Apply(testenv.Pool("protocol: tcp", backend.Address))
+	s.Run("attach", "eth0")
+
+	dropAll, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, int32(netlink.TC_ACT_SHOT)), asm.Return()},
+	})
+	testenv.Check(t, err)
+	defer dropAll.Close()
+	s.Host.Change("eth0", func(link netlink.Link) error {
+		index := link.Attrs().Index
+		return cmp.Or(
+			netlink.QdiscReplace(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: 0xffff0000, Parent: netlink.HANDLE_CLSACT}}),
+			netlink.FilterAdd(&netlink.BpfFilter{
+				FilterAttrs: netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_EGRESS, Priority: 9, Handle: 1, Protocol: unix.ETH_P_ALL},
+				Fd:          dropAll.FD(), Name: "other", DirectAction: true,
+			}))
+	})
+	s.caller.Timeout = 500 * time.Millisecond
+	expect(t, "the other filter runs after ours", s.connect(backend) != nil, true)
+
+	s.Run("detach", "--all")
+	s.Host.Change("eth0", func(link netlink.Link) error {
+		ingress, _ := netlink.FilterList(link, netlink.HANDLE_MIN_INGRESS)
+		egress, err := netlink.FilterList(link, netlink.HANDLE_MIN_EGRESS)
+		expect(t, "filters left", [2]int{len(ingress), len(egress)}, [2]int{0, 1})
+		return err
+	})
+}
+
+// The deepest chain of calls that the XDP program has: many rules, and a breaker ahead of them.
+func TestGuestPoolsBesideEveryRuleFeature(t *testing.T) {
+	s := newSite(t, onThisHost, false)
+	s.caller.Timeout = 5 * time.Second
+	backend := s.newBackend(8080)
+	s.Host.NewTap("tap0")
+	features := []string{
+		"rate: 1MB/s, per: all, match: {source-ports: [1-65535], sources: [10.0.0.0/8, 10.0.1.2, '2001:db8::1'], protocol: tcp}",
+		"rate: 1000/s, burst: 1, dry-run: true, per: destination, prefix: {ipv6: 128}, match: {ports: [8080], destinations: [10.0.1.1, 11.0.0.0/8]}",
+		"rate: 0/s, match: {interfaces: [tap0]}",
+	}
+	s.Apply(testenv.Rules(100, func(n int) string { return features[n%len(features)] }) +
+		fmt.Sprintf("pools: [{name: a, backends: [%q]}, {name: b, protocol: udp, backends: ['[::1]:53']}]", backend.Address))
+	s.Run("attach", "eth0", "tap0")
+	testenv.Check(t, s.get(backend, "/"))
+	s.Run("breaker", "open", backend.Address.String())
+	s.expectRefused(backend)
 }

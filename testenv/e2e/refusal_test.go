@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -44,7 +45,7 @@ func TestBadInputGetsOneErrorAndChangesNothing(t *testing.T) {
 		"status now":                           {`unexpected argument "now"`},
 		"rule set":                             {"missing NAME"},
 		"rule set fresh --ports 53":            {"no rate"},
-		"rule set a/b --rate 1/s":              {"bad rule name"},
+		"rule set a/b --rate 1/s":              {"bad name"},
 		"rule set default --before nothing":    {`no other rule "nothing"`},
 		"rule set default --unset colour":      {`no key "colour"`},
 		"rule set default --ports 70000":       {"bad port"},
@@ -148,14 +149,41 @@ func TestPinDirectoryMustBeOnABpffs(t *testing.T) {
 func TestInstanceBelongsToOneNetworkNamespace(t *testing.T) {
 	t.Parallel()
 	x, outside := newLimited(t), newTapped(t)
-	outside.StateDir, outside.PinDir = x.StateDir, x.PinDir
+	outside.StateDir, outside.PinDir, outside.strangers = x.StateDir, x.PinDir, x.strangers
 	expectError(t, outside.Start("attach", "tap0"), 1, "another network namespace")
 
 	outside.Run("rule", "set", "default", "--rate", "7/h")
 	x.expectBurst(7)
+	daemon := outside.Daemon()
 	x.Host.Change("tap0", netlink.LinkDel)
-	outside.Daemon()
+	outside.Host.NewTap("event")
+	outside.Scrape()
 	expect(t, "program on the namesake", outside.Host.ProgramOn("tap0"), 0)
+
+	// As after a container's restart.
+	daemon.Stop(os.Kill)
+	outside.Daemon()
+	outside.expectBurst(7)
+}
+
+func TestHalvesOfTwoInstancesAreNotPaired(t *testing.T) {
+	t.Parallel()
+	x := newLimited(t)
+	other := testenv.NewLimiter(x.Host)
+	other.Run("rule", "set", "closed", "--rate", "0/s")
+
+	wrongState, wrongPins := x.Limiter, x.Limiter
+	wrongState.StateDir, wrongPins.PinDir = other.StateDir, other.PinDir
+	expectText(t, wrongState.Run("status").Stderr, "running the policy from "+x.StateDir)
+	expectError(t, wrongState.Start("rule", "delete", "none"), 1, "--state-dir")
+	expectText(t, wrongPins.Run("status").Stderr, "--pin-dir")
+	expectError(t, wrongPins.Start("rule", "set", "default", "--rate", "7/h"), 1, "--pin-dir")
+	expectError(t, wrongPins.Start("detach", "tap0"), 1, "tap0 is running xdplimit", "--pin-dir")
+	x.expectBurst(5)
+
+	wrongState.Run("detach", "--all")
+	x.expectBurst(20)
+	expectText(t, other.Run("policy", "show").Stdout, "closed")
 }
 
 var neededCapabilities = []string{"bpf", "net_admin", "perfmon"}

@@ -28,6 +28,7 @@ const (
 // TCP flags.
 const (
 	SYN = 0x02
+	RST = 0x04
 	ACK = 0x10
 )
 
@@ -41,12 +42,14 @@ const (
 var MAC = net.HardwareAddr{2, 0, 0, 0, 0, 1}
 
 // Packet describes an IP packet. Only Source must be given; the rest defaults to a UDP datagram.
-// Transport checksums are left zero.
+// Only TCP gets a checksum.
 type Packet struct {
 	Source, Destination netip.Addr
 	Protocol            uint8
 	SourcePort, Port    uint16
 	TCPFlags            uint8
+	Seq, Ack            uint32
+	BadChecksum         bool
 	ICMPType, ICMPCode  uint8
 	HopLimit            uint8
 	// Length pads the payload until the frame has this many bytes.
@@ -101,15 +104,17 @@ func (p Packet) build(padding int) []byte {
 		return slices.Concat(be.AppendUint16(frame, 0x0800), p.ipv4Header(protocol, len(payload)), payload)
 	}
 	frame = be.AppendUint16(append(frame, 0x86, 0xdd, 0x60, 0, 0, 0), uint16(len(payload)))
-	destination := cmp.Or(p.Destination, netip.MustParseAddr("2001:db8:ffff::1"))
-	return slices.Concat(frame, []byte{protocol, cmp.Or(p.HopLimit, 64)}, p.Source.AsSlice(), destination.AsSlice(), payload)
+	return slices.Concat(frame, []byte{protocol, cmp.Or(p.HopLimit, 64)}, p.Source.AsSlice(), p.destination().AsSlice(), payload)
 }
 
 func (p Packet) transport(protocol uint8, padding int) []byte {
 	header := be.AppendUint16(be.AppendUint16(nil, cmp.Or(p.SourcePort, 40000)), cmp.Or(p.Port, 9))
 	switch protocol {
 	case TCP:
-		header = append(header, 0, 0, 0, 1, 0, 0, 0, 0, 5<<4, cmp.Or(p.TCPFlags, ACK), 0xff, 0xff, 0, 0, 0, 0)
+		header = be.AppendUint32(be.AppendUint32(header, p.Seq), p.Ack)
+		header = append(header, 5<<4, cmp.Or(p.TCPFlags, ACK), 0xff, 0xff, 0, 0, 0, 0)
+		pseudoHeader := be.AppendUint16(slices.Concat(p.Source.AsSlice(), p.destination().AsSlice(), []byte{0, TCP}), uint16(len(header)+padding))
+		be.PutUint16(header[16:], checksum(slices.Concat(pseudoHeader, header))^bit(p.BadChecksum))
 	case ICMP, ICMPv6, IGMP:
 		header = []byte{p.ICMPType, p.ICMPCode, 0, 0, 0, 0, 0, 0}
 	default:
@@ -122,17 +127,26 @@ func (p Packet) ipv4Header(protocol uint8, payload int) []byte {
 	words := 5 + p.IPv4Options
 	header := be.AppendUint16([]byte{0x40 | byte(words), 0}, uint16(4*words+payload))
 	header = be.AppendUint16(append(header, 0, 1), p.FragmentOffset|bit(p.MoreFragments)<<13)
-	destination := cmp.Or(p.Destination, netip.MustParseAddr("192.0.2.1"))
 	header = slices.Concat(header, []byte{cmp.Or(p.HopLimit, 64), protocol, 0, 0},
-		p.Source.AsSlice(), destination.AsSlice(), slices.Repeat([]byte{1}, 4*p.IPv4Options))
+		p.Source.AsSlice(), p.destination().AsSlice(), slices.Repeat([]byte{1}, 4*p.IPv4Options))
+	be.PutUint16(header[10:], checksum(header))
+	return header
+}
 
+func (p Packet) destination() netip.Addr {
+	if p.Source.Is4() {
+		return cmp.Or(p.Destination, netip.MustParseAddr("192.0.2.1"))
+	}
+	return cmp.Or(p.Destination, netip.MustParseAddr("2001:db8:ffff::1"))
+}
+
+func checksum(words []byte) uint16 {
 	var sum uint32
-	for word := range slices.Chunk(header, 2) {
+	for word := range slices.Chunk(words, 2) {
 		sum += uint32(be.Uint16(word))
 	}
 	sum = sum&0xffff + sum>>16
-	be.PutUint16(header[10:], ^uint16(sum+sum>>16))
-	return header
+	return ^uint16(sum + sum>>16)
 }
 
 func bit(set bool) uint16 {

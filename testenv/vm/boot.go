@@ -34,7 +34,7 @@ func (k Kernel) Boot(t testenv.T, work, script string) string {
 	root := filepath.Join(dir, "root")
 	testenv.Check(t, os.WriteFile(filepath.Join(root, "init"), []byte(initScript), 0o755))
 	testenv.Check(t, os.WriteFile(filepath.Join(root, "script"), []byte(script), 0o644))
-	for i, file := range k.moduleFiles(t, "virtio_pci", "virtio_net", "veth", "tun", "bonding") {
+	for i, file := range k.moduleFiles(t, "virtio_pci", "virtio_net", "veth", "tun", "bonding", "sch_ingress", "cls_bpf") {
 		run(t, root, "sh", "-ec", `xz -dcf "$0" > "$1"`, file, fmt.Sprintf("modules/%02d.ko", i))
 	}
 	run(t, root, "sh", "-ec", "find . | busybox cpio -o -H newc > ../initrd")

@@ -20,6 +20,7 @@ var guestTests = map[string][]string{
 	"e2e.test": {
 		"TestManyRulesAttachAndLimit", "TestInterfacesShareOneBudgetAndCountApart", "TestDaemonReattachesADeviceThatComesBack",
 		"TestGuestVirtio", "TestGuestBond",
+		"TestGuestPools", "TestGuestPoolsBesideEveryRuleFeature", "TestGuestForeignFilterIsKept", "TestHooksExistOnlyWhileThereArePools",
 	},
 }
 

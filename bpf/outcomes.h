@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Records how calls end. A success is only counted; a fault also wakes the daemon. */
+#pragma once
+
+#include "backends.h"
+#include "clock.h"
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1); /* the loader sets it */
+} events SEC(".maps");
+
+enum call_flag {
+	CALL_COUNTED = 1 << 0,      /* it holds one of its pool's connections */
+	CALL_PREPAID = 1 << 1,      /* its first request was admitted with the connection */
+	CALL_FROM_INGRESS = 1 << 2, /* it was first seen arriving */
+	CALL_DOUBTFUL = 1 << 3,     /* its answers come in on the caller's own interface */
+	CALL_BODILESS = 1 << 4,     /* its request ends with the headers */
+	CALL_TUNNEL = 1 << 5,       /* its request is CONNECT */
+};
+
+/* For this long, a caller's success speaks for the backend against another's failures. */
+#define WITNESS_SECONDS 10
+
+static __always_inline u64 coarse_ns(void)
+{
+	return time_for(0, false);
+}
+
+/* Close enough to seconds, without a division. */
+static __always_inline u32 coarse_seconds(void)
+{
+	return coarse_ns() >> 30;
+}
+
+static __always_inline bool is_late(const struct call *call, struct backend_counters *counters)
+{
+	if (likely(call->generation == generation_of(lease_at(call->backend))))
+		return false;
+	__sync_fetch_and_add(&counters->late, 1);
+	return true;
+}
+
+static __always_inline void record_success(const struct call *call)
+{
+	struct backend_counters *counters = counters_at(call->backend);
+
+	if (is_late(call, counters))
+		return;
+	__sync_fetch_and_add(&counters->successes, 1);
+
+	u64 last = READ_ONCE(counters->served[0]);
+
+	if ((u32)last != call->caller)
+		WRITE_ONCE(counters->served[1], last);
+	WRITE_ONCE(counters->served[0], (u64)coarse_seconds() << 32 | call->caller);
+}
+
+static __always_inline bool is_witnessed(const struct call *call,
+                                         const struct backend_counters *counters)
+{
+	u64 other = READ_ONCE(counters->served[0]);
+
+	if ((u32)other == call->caller)
+		other = READ_ONCE(counters->served[1]);
+	return other && coarse_seconds() - (u32)(other >> 32) < WITNESS_SECONDS;
+}
+
+__noinline int record_fault(const struct call *call, u32 fault, u32 status)
+{
+	if (!call || fault >= FAULTS)
+		return 0;
+
+	struct backend_counters *counters = counters_at(call->backend);
+
+	if (is_late(call, counters))
+		return 0;
+	__sync_fetch_and_add(fault >= FAULT_SLOW ? &counters->slow : &counters->failures, 1);
+
+	struct event event = {
+	    .successes = READ_ONCE(counters->successes),
+	    .caller = call->caller,
+	    .backend = call->backend,
+	    .generation = call->generation,
+	    .status = status,
+	    .fault = fault,
+	    .evidence = (call->came_from ? EVIDENCE_REMOTE : 0) |
+	                (call->flags & CALL_DOUBTFUL ? EVIDENCE_DOUBTFUL : 0) |
+	                (is_witnessed(call, counters) ? EVIDENCE_WITNESSED : 0),
+	};
+
+	if (bpf_ringbuf_output(&events, &event, sizeof(event), 0)) {
+		counters->last_lost = event;
+		__sync_fetch_and_add(&counters->lost[bounded(fault, 8)], 1);
+		__sync_fetch_and_add(&all_observations()->lost_events, 1);
+	}
+	return 0;
+}
+
+/* For a call that the backend has answered without an error. */
+static __always_inline void record_answer(const struct call *call, const struct pool *pool,
+                                          u64 now_ns)
+{
+	if (unlikely(now_ns - call->started_ns > pool->slow_ns))
+		record_fault(call, FAULT_SLOW, 0);
+	else
+		record_success(call);
+}

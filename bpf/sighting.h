@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A packet to or from a backend, as the TC programs see it. */
+#pragma once
+
+#include <linux/pkt_cls.h>
+
+#define CONTEXT_IS_SKB
+#include "backends.h"
+#include "parse_general.h"
+
+/* Leaves the packet to the filters that follow. */
+#define TC_PASS TC_ACT_UNSPEC
+
+enum {
+	TCP_FIN = 0x01,
+	TCP_RST = 0x04,
+	LOOPBACK_INDEX = 1,
+};
+
+struct tcp_header {
+	__be16 source_port;
+	__be16 port;
+	__be32 seq;
+	__be32 ack;
+	u8 words; /* in the upper four bits */
+	u8 flags;
+	__be16 window;
+	__sum16 checksum;
+	__be16 urgent;
+};
+
+struct sighting {
+	struct general_packet parsed;
+	u64 tag; /* of the call that it belongs to */
+	u64 now_ns;
+	u32 slot; /* of the backend */
+	u32 seq;
+	u32 ack;
+	u32 payload; /* its offset */
+	u32 payload_bytes;
+	u8 tcp_flags;
+	u8 egress;
+};
+
+static __always_inline const struct pool *pool_for(const struct sighting *seen)
+{
+	return pool_of(backend_at(seen->slot));
+}
+
+/*
+ * A packet may pass several of our hooks: forwarded, over loopback, or through stacked devices.
+ * The first marks it, in a field that no current qdisc or classifier relies on.
+ */
+static __always_inline u32 mark_for(const struct sighting *seen)
+{
+	return (seen->slot ^ config.hash_keys[1] >> 49) | BACKEND_SLOTS;
+}
+
+static __always_inline bool is_marked(const struct __sk_buff *skb, const struct sighting *seen)
+{
+	return skb->tc_index == mark_for(seen);
+}
+
+static __always_inline void mark(struct __sk_buff *skb, const struct sighting *seen)
+{
+	skb->tc_index = mark_for(seen);
+}
+
+/* Whether sequence number a comes after b. */
+static __always_inline bool after(u32 a, u32 b)
+{
+	return (__s32)(a - b) > 0;
+}

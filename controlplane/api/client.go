@@ -1,0 +1,54 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/store"
+)
+
+// Report sends outcomes to the instance's daemon. If it refuses them, the error wraps instance.ErrBadRequest.
+func Report(dir store.Dir, backend, outcome string, count int) error {
+	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+			err = withShortPath(dir, func(path string) error {
+				conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+				return err
+			})
+			return conn, err
+		},
+	}}
+	response, err := client.PostForm("http://xdplimit/v1/breakers/"+url.PathEscape(backend)+"/report",
+		url.Values{"outcome": {outcome}, "count": {strconv.Itoa(count)}})
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ECONNREFUSED):
+		return fmt.Errorf("no daemon is listening on %s: start `xdplimit daemon`", dir.Socket())
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("this user may not use %s: run as root, or join the group given to the daemon's --group", dir.Socket())
+	case err != nil:
+		return fmt.Errorf("reach the daemon: %w", err)
+	}
+	defer response.Body.Close()
+
+	var body answer
+	switch err := json.NewDecoder(response.Body).Decode(&body); {
+	case err != nil:
+		return fmt.Errorf("the daemon answered %s", response.Status)
+	case response.StatusCode == http.StatusBadRequest:
+		return instance.BadRequest(body.Error)
+	case body.Error != "":
+		return errors.New(body.Error)
+	}
+	return nil
+}

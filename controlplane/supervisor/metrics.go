@@ -1,0 +1,58 @@
+package supervisor
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"xdplimit/breaker"
+)
+
+// counters is what only the daemon knows. The kernel counts the rest.
+type counters struct {
+	transitions, discounted, reported *prometheus.CounterVec
+}
+
+func newCounters() counters {
+	vector := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "xdplimit_" + name, Help: help}, append([]string{"pool", "backend"}, labels...))
+	}
+	return counters{
+		transitions: vector("breaker_transitions_total", "Times that the breaker has entered the state.", "state"),
+		discounted:  vector("backend_discounted_faults_total", "Faults not held against the backend, since a caller may have caused them."),
+		reported:    vector("backend_reported_calls_total", "Outcomes that applications have reported.", "outcome"),
+	}
+}
+
+// Collectors returns the supervisor's metrics.
+func (s *Supervisor) Collectors() []prometheus.Collector {
+	return []prometheus.Collector{s.metrics.transitions, s.metrics.discounted, s.metrics.reported}
+}
+
+func (b *backend) labels(more ...string) []string {
+	b.counted = true
+	return append([]string{b.pool.settings.Name, b.address.String()}, more...)
+}
+
+func (c counters) transition(b *backend, to breaker.State) {
+	c.transitions.WithLabelValues(b.labels(to.String())...).Inc()
+}
+
+func (c counters) discount(b *backend, count int) {
+	if count > 0 {
+		c.discounted.WithLabelValues(b.labels()...).Add(float64(count))
+	}
+}
+
+func (c counters) report(b *backend, outcome breaker.Outcome, count int) {
+	names := map[breaker.Outcome]string{breaker.Success: "success", breaker.Failure: "failure", breaker.Slow: "slow"}
+	c.reported.WithLabelValues(b.labels(names[outcome])...).Add(float64(count))
+}
+
+func (c counters) forget(b *backend) {
+	if !b.counted {
+		return
+	}
+	labels := prometheus.Labels{"pool": b.pool.settings.Name, "backend": b.address.String()}
+	for _, vector := range []*prometheus.CounterVec{c.transitions, c.discounted, c.reported} {
+		vector.DeletePartialMatch(labels)
+	}
+}

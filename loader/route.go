@@ -1,0 +1,45 @@
+package loader
+
+import (
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"xdplimit/maps"
+)
+
+// MayCross reports whether packets to the address can cross one of the devices. If not, it names
+// the device that they do cross, if there is one.
+func MayCross(address netip.Addr, indexes []int) (crosses bool, instead string) {
+	anyButLoopback := slices.ContainsFunc(indexes, func(index int) bool { return index != maps.LoopbackIndex })
+	// A router may get packets for any address, and translate it to another.
+	if anyButLoopback && !address.IsLoopback() && forwards(address) {
+		return true, ""
+	}
+	routes, err := netlink.RouteGet(address.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return false, ""
+	}
+	if slices.Contains(indexes, routes[0].LinkIndex) || routes[0].Type == unix.RTN_LOCAL && !address.IsLoopback() && anyButLoopback {
+		return true, ""
+	}
+	device, err := netlink.LinkByIndex(routes[0].LinkIndex)
+	if err != nil {
+		return false, ""
+	}
+	// Under a VLAN or a bridge, the attached device may be a lower one.
+	return anyButLoopback && slices.Contains([]string{"vlan", "macvlan", "bridge", "bond"}, device.Type()), device.Attrs().Name
+}
+
+func forwards(address netip.Addr) bool {
+	path := "/proc/sys/net/ipv4/ip_forward"
+	if address.Is6() {
+		path = "/proc/sys/net/ipv6/conf/all/forwarding"
+	}
+	setting, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(setting)) == "1"
+}
