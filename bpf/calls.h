@@ -35,6 +35,8 @@ enum {
 /* An uncounted HTTP connection loses nothing by expiring: its next request brings it back. */
 #define IDLE_KEEP (300 * SECOND)
 #define COUNTED_KEEP (3600 * SECOND)
+/* After the caller's FIN, for a backend that has gone silent. */
+#define CLOSING_KEEP (10 * SECOND)
 #define SWEEP_PAUSE (SECOND / 4)
 
 static __always_inline u64 *tag_at(u64 index)
@@ -95,10 +97,21 @@ static __always_inline void end_call(u64 index, u64 tag)
 	__sync_lock_test_and_set(tag_at(index), TAG_FREE);
 }
 
+static __always_inline void set_flag(struct call *call, u64 flag, bool set)
+{
+	if (set == !!(call->flags & flag))
+		return;
+	if (set)
+		__sync_fetch_and_or(&call->flags, flag);
+	else
+		__sync_fetch_and_and(&call->flags, ~flag);
+}
+
 static __always_inline void keep_alive(struct call *call, u64 now_ns)
 {
-	WRITE_ONCE(call->deadline_ns,
-	           now_ns + (call->flags & CALL_COUNTED ? COUNTED_KEEP : IDLE_KEEP));
+	u64 keep = call->flags & CALL_COUNTED ? COUNTED_KEEP : IDLE_KEEP;
+
+	WRITE_ONCE(call->deadline_ns, now_ns + (call->flags & CALL_CLOSING ? CLOSING_KEEP : keep));
 }
 
 __noinline int expire_call(u32 index, u64 now_ns)

@@ -18,7 +18,7 @@
 
 /* A walk through the matching rules, in order. */
 struct matches {
-	u32 selected[TERMS]; /* the table offset of a row, or what is left of a shortlist */
+	u32 selected[TERMS]; /* the offset of a row, what is left of a shortlist, or a class */
 	u32 words_left;      /* a bit for each word of the rows that may have matches */
 	u32 next;            /* the first rule of the present word; or, with no terms, a rule */
 	u64 rules_left;      /* of the present word */
@@ -81,6 +81,9 @@ static __always_inline void classify(struct matches *matches, const struct packe
 	*matches = (struct matches){};
 	for_each_term_in (term, config.row_terms | config.lead_terms)
 		matches->selected[term] = select_by(term, packet, interface);
+	if (config.kind_classes)
+		matches->selected[TERM_KIND] =
+		    ((const u8 *)table_at(config.kind_classes))[bounded(packet->kind, KINDS)];
 	if (config.lead_terms || !config.row_terms)
 		return;
 
@@ -123,6 +126,9 @@ static __always_inline enum step_result next_candidate(struct matches *matches, 
 		if (config.lead_terms == 1 << term ||
 		    shortlist_head(matches->selected[term]) == *rule)
 			matches->selected[term] >>= RULE_BITS;
+	if (config.kind_classes &&
+	    unlikely(!(rule_at(*rule)->kind_classes >> matches->selected[TERM_KIND] & 1)))
+		return STEP_MISS;
 	if (!config.row_terms)
 		return STEP_MATCH;
 	return likely(intersect(matches, *rule / 64) >> *rule % 64 & 1) ? STEP_MATCH : STEP_MISS;

@@ -4,103 +4,53 @@
 
 #include "admission.h"
 #include "reject.h"
-
-/* Enough for the longest method and its space, or for "HTTP/1.1 503". */
-#define LINE_START_BYTES 12
-#define TEXT4(a, b, c, d) ((u32)(a) | (u32)(b) << 8 | (u32)(c) << 16 | (u32)(d) << 24)
-
-union line_start {
-	u8 bytes[LINE_START_BYTES];
-	u32 words[LINE_START_BYTES / 4];
-};
-
-enum method {
-	NO_METHOD,
-	METHOD_BODILESS,
-	METHOD_OTHER,
-	METHOD_CONNECT,
-};
-
-static __always_inline bool read_line_start(struct __sk_buff *skb, const struct sighting *seen,
-                                            union line_start *line)
-{
-	return seen->payload_bytes >= sizeof(*line) &&
-	       !bpf_skb_load_bytes(skb, seen->payload, line, sizeof(*line));
-}
-
-/* A method is three or more capitals and then a space. */
-static __always_inline bool starts_with_word(const union line_start *line)
-{
-	for (int i = 0; i < LINE_START_BYTES; i++)
-		if (line->bytes[i] < 'A' || line->bytes[i] > 'Z')
-			return i >= 3 && line->bytes[i] == ' ';
-	return false;
-}
-
-/* Returns enum method. */
-__noinline int method_of(struct __sk_buff *skb, const struct sighting *seen)
-{
-	union line_start line;
-
-	if (!seen || !read_line_start(skb, seen, &line))
-		return NO_METHOD;
-	switch (line.words[0]) {
-	case TEXT4('G', 'E', 'T', ' '):
-		return METHOD_BODILESS;
-	case TEXT4('P', 'R', 'I', ' '): /* HTTP/2 */
-		return NO_METHOD;
-	}
-
-	if (!starts_with_word(&line))
-		return NO_METHOD;
-	switch (line.words[0]) {
-	case TEXT4('H', 'E', 'A', 'D'):
-	case TEXT4('D', 'E', 'L', 'E'):
-	case TEXT4('O', 'P', 'T', 'I'):
-		return METHOD_BODILESS;
-	case TEXT4('C', 'O', 'N', 'N'):
-		return METHOD_CONNECT;
-	}
-	return METHOD_OTHER;
-}
-
-/*
- * Starts the backend's clock if the request looks finished: one without a body at its blank line,
- * and any other once its body has begun. A caller that dawdles must not make the backend slow.
- */
-static __always_inline void time_request(struct __sk_buff *skb, const struct sighting *seen,
-                                         struct call *call)
-{
-	u32 ending = 0;
-
-	if (seen->payload_bytes >= sizeof(ending))
-		bpf_skb_load_bytes(skb, seen->payload + seen->payload_bytes - sizeof(ending),
-		                   &ending, sizeof(ending));
-
-	bool finished =
-	    (ending == TEXT4('\r', '\n', '\r', '\n')) == !!(call->flags & CALL_BODILESS);
-
-	call->started_ns = seen->now_ns;
-	if (finished)
-		WRITE_ONCE(call->deadline_ns, seen->now_ns + pool_for(seen)->slow_ns);
-	else
-		keep_alive(call, seen->now_ns);
-	WRITE_ONCE(call->phase, finished ? PHASE_SENT : PHASE_SENDING);
-}
+#include "request.h"
 
 static __always_inline bool awaits_response(u32 phase)
 {
 	return phase >= PHASE_SENDING && phase <= PHASE_OVERDUE;
 }
 
-static __always_inline void set_flag(struct call *call, u64 flag, bool set)
+/* A GET has no body to speak of, and is spared the scan. */
+static __always_inline void find_request_end(struct __sk_buff *skb, const struct sighting *seen,
+                                             struct call *call, enum method method)
 {
-	if (set == !!(call->flags & flag))
-		return;
-	if (set)
-		__sync_fetch_and_or(&call->flags, flag);
+	struct head head = {};
+	u64 length = 0;
+
+	if (method == METHOD_OTHER) {
+		length = MAX_BODY_BYTES; /* for want of a known end, one that never comes */
+		if (scan_head(skb, seen, &head) && head.body_bytes < MAX_BODY_BYTES)
+			length = head.bytes + (head.chunked ? LAST_CHUNK_BYTES : head.body_bytes);
+	}
+	call->request_end = seen->seq + length;
+	set_flag(call, CALL_ENDS_BLANK, method != METHOD_OTHER || head.chunked);
+}
+
+static __always_inline bool ends_blank(struct __sk_buff *skb, const struct sighting *seen)
+{
+	u32 ending = 0;
+
+	if (seen->payload_bytes >= sizeof(ending))
+		bpf_skb_load_bytes(skb, seen->payload + seen->payload_bytes - sizeof(ending),
+		                   &ending, sizeof(ending));
+	return ending == TEXT4('\r', '\n', '\r', '\n');
+}
+
+/* Starts the backend's clock once the request has ended. A caller that dawdles must not make it
+ * slow. */
+static __always_inline void time_request(struct __sk_buff *skb, const struct sighting *seen,
+                                         struct call *call)
+{
+	bool ended = !after(call->request_end, call->caller_next) &&
+	             (!(call->flags & CALL_ENDS_BLANK) || ends_blank(skb, seen));
+
+	call->started_ns = seen->now_ns;
+	if (ended)
+		WRITE_ONCE(call->deadline_ns, seen->now_ns + pool_for(seen)->slow_ns);
 	else
-		__sync_fetch_and_and(&call->flags, ~flag);
+		keep_alive(call, seen->now_ns);
+	WRITE_ONCE(call->phase, ended ? PHASE_SENT : PHASE_SENDING);
 }
 
 /* Handles new data from the caller. Returns the TC verdict. */
@@ -127,13 +77,14 @@ __noinline int on_request_data(struct __sk_buff *skb, const struct sighting *see
 		WRITE_ONCE(call->phase, PHASE_IDLE);
 		return TC_PASS;
 	}
-	if (!pool_for(seen)->drains && !breaker_admits(seen->slot, call->flags & CALL_PREPAID)) {
+	/* Probes and the ramp count connections: a reset after the request is sent cannot always be
+	 * retried. */
+	if (!pool_for(seen)->drains && !breaker_admits(seen->slot, true)) {
 		end_call(index, seen->tag);
 		return reset_both_ends(skb, seen);
 	}
 
-	set_flag(call, CALL_PREPAID, false);
-	set_flag(call, CALL_BODILESS, method != METHOD_OTHER);
+	find_request_end(skb, seen, call, method);
 	set_flag(call, CALL_TUNNEL, method == METHOD_CONNECT);
 	call->generation = generation_of(lease_at(seen->slot));
 	call->expected = seen->ack;
@@ -198,8 +149,8 @@ __noinline int on_response(struct __sk_buff *skb, const struct sighting *seen, u
 		return 0;
 	if (unlikely(is_failure(pool, status)))
 		record_fault(call, FAULT_STATUS, status);
-	else if (phase == PHASE_SENDING)
-		record_success(call);
+	else if (phase == PHASE_SENDING && status >= FIRST_STATUS)
+		record_success(call); /* the backend may have tired of waiting for the rest */
 	else
 		record_answer(call, pool, seen->now_ns);
 	return 0;

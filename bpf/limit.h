@@ -75,7 +75,7 @@ static __always_inline bool admit(const struct rule *rule, const struct packet *
 static __always_inline enum outcome apply_rule(struct cpu_counters *cpu, u64 index,
                                                const struct packet *packet)
 {
-	const struct rule *rule = table_at(index * sizeof(struct rule));
+	const struct rule *rule = rule_at(index);
 
 	if (admit(rule, packet, false)) {
 		counters_of(cpu, rule)->passed++;

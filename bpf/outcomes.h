@@ -12,15 +12,15 @@ struct {
 
 enum call_flag {
 	CALL_COUNTED = 1 << 0,      /* it holds one of its pool's connections */
-	CALL_PREPAID = 1 << 1,      /* its first request was admitted with the connection */
+	CALL_CLOSING = 1 << 1,      /* the caller has sent its FIN */
 	CALL_FROM_INGRESS = 1 << 2, /* it was first seen arriving */
 	CALL_DOUBTFUL = 1 << 3,     /* its answers come in on the caller's own interface */
-	CALL_BODILESS = 1 << 4,     /* its request ends with the headers */
+	CALL_ENDS_BLANK = 1 << 4,   /* its request ends in a blank line */
 	CALL_TUNNEL = 1 << 5,       /* its request is CONNECT */
 };
 
 /* For this long, a caller's success speaks for the backend against another's failures. */
-#define WITNESS_SECONDS 10
+#define WITNESS_SECONDS 5
 
 static __always_inline u64 coarse_ns(void)
 {

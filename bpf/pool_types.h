@@ -156,12 +156,13 @@ struct call {
 	u64 flags;
 	u32 caller_next; /* the sequence number after the last that the caller sent */
 	u32 expected;    /* the sequence number at which the backend's answer starts */
+	u32 request_end; /* the earliest sequence number at which the request can be over */
 	u32 caller;
 	u32 came_from; /* the ifindex that the call arrived on, or zero if this host made it */
 	u16 backend;
 	u16 pool_slot;
 	u16 generation;
-	u16 pad;
+	u16 pad[3];
 };
 
 /* Tags stand apart, so that a lookup reads one cache line and a sweep few. */

@@ -10,6 +10,7 @@
 /* Fresh and frozen for each published policy. */
 const struct config config_value SEC(".rodata.config") __attribute__((used));
 const u64 tables SEC(".rodata.tables");
+const u64 rule_map SEC(".rodata.rules");
 
 /* Pinned, and shared by every policy. */
 u64 buckets SEC(".data.buckets");
@@ -47,6 +48,19 @@ static __always_inline u64 bounded(u64 index, u64 count)
 static __always_inline const void *table_at(u64 offset)
 {
 	return MAP_ADDRESS(tables) + (offset & config.table_mask);
+}
+
+/*
+ * The loader turns a field that is the same in every rule into a constant. For that, the only
+ * variable added to the map's address must be a whole number of rules, as the barrier ensures.
+ */
+static __always_inline const struct rule *rule_at(u64 index)
+{
+	const struct rule *rule =
+	    (const struct rule *)MAP_ADDRESS(rule_map) + (index & config.rule_mask);
+
+	barrier_var(rule);
+	return rule;
 }
 
 static __always_inline struct bucket_table *bucket_table(void)

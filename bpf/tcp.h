@@ -52,7 +52,6 @@ __noinline int on_syn(struct __sk_buff *skb, const struct sighting *seen, int in
 	struct call call = new_call(skb, seen, PHASE_CONNECTING);
 
 	call.caller_next = seen->seq + 1;
-	call.flags |= CALL_PREPAID;
 	enter_connection(seen, &call);
 	return TC_PASS;
 }
@@ -69,6 +68,17 @@ __noinline int adopt_connection(struct __sk_buff *skb, const struct sighting *se
 	call.caller_next = seen->seq;
 	/* Not counted: anyone can forge such a segment, and it would hold the count for an hour. */
 	return enter_call(seen->tag, &call);
+}
+
+static __always_inline void on_caller_fin(const struct sighting *seen, struct call *call)
+{
+	if (call->flags & CALL_CLOSING)
+		return;
+	set_flag(call, CALL_CLOSING, true);
+	/* It may have given up, so only an answer that does come can show the backend slow. */
+	move_on(call, PHASE_SENT, PHASE_SENDING);
+	move_on(call, PHASE_RECEIVED, PHASE_SENDING);
+	keep_alive(call, seen->now_ns);
 }
 
 /* Returns the TC verdict. */
@@ -108,17 +118,17 @@ __noinline int on_caller_segment(struct __sk_buff *skb, const struct sighting *s
 		WRITE_ONCE(call->phase, phase);
 	}
 
-	if (phase == PHASE_OPAQUE)
+	if (phase == PHASE_OPAQUE && !(call->flags & CALL_CLOSING))
 		keep_alive(call, seen->now_ns);
-	if (!http || phase < PHASE_IDLE)
-		return TC_PASS;
-	if (seen->payload_bytes && after(seen->seq + seen->payload_bytes, call->caller_next))
-		return on_request_data(skb, seen, index);
-	/* It may have given up, or may still read the answer. */
-	if (seen->tcp_flags & TCP_FIN && (phase == PHASE_SENT || phase == PHASE_RECEIVED) &&
-	    move_on(call, phase, PHASE_SENDING))
-		keep_alive(call, seen->now_ns);
-	return TC_PASS;
+
+	int verdict = TC_PASS;
+
+	if (http && phase >= PHASE_IDLE && seen->payload_bytes &&
+	    after(seen->seq + seen->payload_bytes, call->caller_next))
+		verdict = on_request_data(skb, seen, index);
+	if (unlikely(seen->tcp_flags & TCP_FIN) && phase >= PHASE_OPAQUE)
+		on_caller_fin(seen, call);
+	return verdict;
 }
 
 /* A reset or an ICMP error fails a connection attempt, unless that has already timed out. */

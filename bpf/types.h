@@ -128,7 +128,8 @@ struct rule {
 	u16 shared_slot;
 	u8 scope;
 	u8 dry_run;
-	u8 pad[18];
+	u8 pad[10];
+	u64 kind_classes; /* a bit for each class that it accepts */
 };
 
 /* An entry in a range index is a value, or with this bit set the table offset of a node. */
@@ -156,7 +157,7 @@ struct interface {
 };
 
 /*
- * Load-time constants. Offsets point into the tables, which start with the policy's rules.
+ * Load-time constants. Offsets point into the tables.
  * A row is a bitmap of the rules that accept one value of one term.
  */
 struct config {
@@ -168,13 +169,15 @@ struct config {
 	u32 table_mask;
 
 	u32 rule_count;
-	u32 max_steps;       /* no walk through the matches is longer */
-	u32 row_terms;       /* a bit for each term that selects a row */
-	u32 lead_terms;      /* and for each that selects a shortlist; no rule is on two */
-	u32 kinds;           /* u32 selected[KINDS] */
-	u32 ports;           /* u32 selected[65536], indexed in network order */
-	u32 source_ports;    /* likewise */
-	u32 sources[2];      /* range index, by family */
+	u32 rule_mask;
+	u32 max_steps;    /* no walk through the matches is longer */
+	u32 row_terms;    /* a bit for each term that selects a row */
+	u32 lead_terms;   /* and for each that selects a shortlist; no rule is on two */
+	u32 kinds;        /* u32 selected[KINDS] */
+	u32 kind_classes; /* u8[KINDS], if not zero: candidates are checked by class, not by row */
+	u32 ports;        /* u32 selected[65536], indexed in network order */
+	u32 source_ports; /* likewise */
+	u32 sources[2];   /* range index, by family */
 	u32 destinations[2]; /* likewise */
 	u32 interfaces;      /* range index of struct interface, by ifindex */
 	u32 address_depth;

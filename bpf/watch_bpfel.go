@@ -26,6 +26,7 @@ const (
 	WatchVarCounters       = "counters"
 	WatchVarLeaseMap       = "lease_map"
 	WatchVarObservationMap = "observation_map"
+	WatchVarRuleMap        = "rule_map"
 	WatchVarSuppliedTimeNs = "supplied_time_ns"
 	WatchVarTables         = "tables"
 )
@@ -94,6 +95,7 @@ type WatchVariableSpecs struct {
 	Counters       *ebpf.VariableSpec `ebpf:"counters"`
 	LeaseMap       *ebpf.VariableSpec `ebpf:"lease_map"`
 	ObservationMap *ebpf.VariableSpec `ebpf:"observation_map"`
+	RuleMap        *ebpf.VariableSpec `ebpf:"rule_map"`
 	SuppliedTimeNs *ebpf.VariableSpec `ebpf:"supplied_time_ns"`
 	Tables         *ebpf.VariableSpec `ebpf:"tables"`
 }
@@ -137,6 +139,7 @@ type WatchVariables struct {
 	Counters       *ebpf.Variable `ebpf:"counters"`
 	LeaseMap       *ebpf.Variable `ebpf:"lease_map"`
 	ObservationMap *ebpf.Variable `ebpf:"observation_map"`
+	RuleMap        *ebpf.Variable `ebpf:"rule_map"`
 	SuppliedTimeNs *ebpf.Variable `ebpf:"supplied_time_ns"`
 	Tables         *ebpf.Variable `ebpf:"tables"`
 }

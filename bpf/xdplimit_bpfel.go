@@ -71,12 +71,13 @@ type KernelCall struct {
 	Flags      uint64
 	CallerNext uint32
 	Expected   uint32
+	RequestEnd uint32
 	Caller     uint32
 	CameFrom   uint32
 	Backend    uint16
 	PoolSlot   uint16
 	Generation uint16
-	Pad        uint16
+	Pad        [3]uint16
 }
 
 type KernelCallTable struct {
@@ -94,10 +95,12 @@ type KernelConfig struct {
 	WayMask           uint32
 	TableMask         uint32
 	RuleCount         uint32
+	RuleMask          uint32
 	MaxSteps          uint32
 	RowTerms          uint32
 	LeadTerms         uint32
 	Kinds             uint32
+	KindClasses       uint32
 	Ports             uint32
 	SourcePorts       uint32
 	Sources           [2]uint32
@@ -330,7 +333,8 @@ type KernelRule struct {
 	SharedSlot  uint16
 	Scope       uint8
 	DryRun      uint8
-	Pad         [18]uint8
+	Pad         [10]uint8
+	KindClasses uint64
 }
 
 type KernelRuleCounters struct {
@@ -420,6 +424,7 @@ const (
 	KernelVarCounters       = "counters"
 	KernelVarLeaseMap       = "lease_map"
 	KernelVarObservationMap = "observation_map"
+	KernelVarRuleMap        = "rule_map"
 	KernelVarSuppliedTimeNs = "supplied_time_ns"
 	KernelVarTables         = "tables"
 )
@@ -484,6 +489,7 @@ type KernelVariableSpecs struct {
 	Counters       *ebpf.VariableSpec `ebpf:"counters"`
 	LeaseMap       *ebpf.VariableSpec `ebpf:"lease_map"`
 	ObservationMap *ebpf.VariableSpec `ebpf:"observation_map"`
+	RuleMap        *ebpf.VariableSpec `ebpf:"rule_map"`
 	SuppliedTimeNs *ebpf.VariableSpec `ebpf:"supplied_time_ns"`
 	Tables         *ebpf.VariableSpec `ebpf:"tables"`
 }
@@ -523,6 +529,7 @@ type KernelVariables struct {
 	Counters       *ebpf.Variable `ebpf:"counters"`
 	LeaseMap       *ebpf.Variable `ebpf:"lease_map"`
 	ObservationMap *ebpf.Variable `ebpf:"observation_map"`
+	RuleMap        *ebpf.Variable `ebpf:"rule_map"`
 	SuppliedTimeNs *ebpf.Variable `ebpf:"supplied_time_ns"`
 	Tables         *ebpf.Variable `ebpf:"tables"`
 }

@@ -5,6 +5,7 @@ package loader
 import (
 	"cmp"
 	"fmt"
+	"sync"
 
 	"github.com/cilium/ebpf"
 
@@ -45,81 +46,93 @@ func (p Programs) Close() {
 
 // Load returns programs that enforce the image on the state.
 func Load(image maps.Image, state State) (Programs, error) {
-	config, err := maps.NewConstant("xdplimit_config", image.Config)
-	if err != nil {
-		return nil, Explain(err)
+	b := binding{
+		programs: Programs{},
+		constants: specialize.Constants{
+			bpf.KernelVarConfigValue: {Contents: image.Config},
+			bpf.KernelVarTables:      {Contents: image.Tables},
+			bpf.KernelVarRuleMap:     {Contents: image.Rules, Stride: maps.RuleBytes},
+		},
+		regions: map[string]maps.Region{
+			bpf.KernelVarBuckets:        state.Buckets.Region,
+			bpf.KernelVarCounters:       state.Counters.Region,
+			bpf.KernelVarLeaseMap:       state.Pools[maps.LeaseMap],
+			bpf.KernelVarObservationMap: state.Pools[maps.ObservationMap],
+			bpf.WatchVarCallMap:         state.Pools[maps.CallMap],
+			bpf.WatchMapEvents:          state.Pools[maps.EventMap],
+		},
 	}
-	defer config.Close()
-	tables, err := maps.NewConstant("xdplimit_tables", image.Tables)
-	if err != nil {
-		return nil, Explain(err)
-	}
-	defer tables.Close()
-
-	b := binding{image: image, programs: Programs{}, regions: map[string]maps.Region{
-		bpf.KernelVarConfigValue:    config,
-		bpf.KernelVarTables:         tables,
-		bpf.KernelVarBuckets:        state.Buckets.Region,
-		bpf.KernelVarCounters:       state.Counters.Region,
-		bpf.KernelVarLeaseMap:       state.Pools[maps.LeaseMap],
-		bpf.KernelVarObservationMap: state.Pools[maps.ObservationMap],
-		bpf.WatchVarCallMap:         state.Pools[maps.CallMap],
-		bpf.WatchMapEvents:          state.Pools[maps.EventMap],
-	}}
 	if state.Clock != nil {
 		b.regions[bpf.KernelVarSuppliedTimeNs] = state.Clock.Region
 	}
-	err = b.load(bpf.LoadKernel, map[Pin]string{ProgramPin: bpf.KernelProgXdplimit})
-	if err == nil && len(state.Pools) > 0 {
-		err = b.load(bpf.LoadWatch, map[Pin]string{
+	for name, constant := range b.constants {
+		region, err := maps.NewConstant("xdplimit_"+name, constant.Contents)
+		if err != nil {
+			return nil, Explain(err)
+		}
+		defer region.Close()
+		b.regions[name] = region
+	}
+
+	b.start(bpf.LoadKernel, map[Pin]string{ProgramPin: bpf.KernelProgXdplimit})
+	if len(state.Pools) > 0 {
+		b.start(bpf.LoadWatch, map[Pin]string{
 			IngressPin: bpf.WatchProgXdplimitIn, EgressPin: bpf.WatchProgXdplimitOut, SweepPin: bpf.WatchProgXdplimitSweep,
 		})
 	}
-	if err != nil {
+	if b.loading.Wait(); b.err != nil {
 		b.programs.Close()
-		return nil, err
+		return nil, b.err
 	}
 	return b.programs, nil
 }
 
-// binding ties programs to maps, by the maps' names in C.
+// binding ties programs to maps, by the maps' names in C, and loads them side by side.
 type binding struct {
-	image    maps.Image
-	regions  map[string]maps.Region
+	constants specialize.Constants
+	regions   map[string]maps.Region
+
+	loading  sync.WaitGroup
+	mutex    sync.Mutex
 	programs Programs
+	err      error
 }
 
-func (b binding) load(object func() (*ebpf.CollectionSpec, error), names map[Pin]string) error {
-	collection, err := object()
-	if err != nil {
-		return err
-	}
-	// Instructions refer to a variable by its section.
-	variableIn := map[string]string{}
-	for name, variable := range collection.Variables {
-		variableIn[variable.SectionName] = name
-	}
-	constants := specialize.Constants{
-		collection.Variables[bpf.KernelVarConfigValue].SectionName: b.image.Config,
-		collection.Variables[bpf.KernelVarTables].SectionName:      b.image.Tables,
-	}
-
+func (b *binding) start(object func() (*ebpf.CollectionSpec, error), names map[Pin]string) {
+	collection, parseErr := object()
 	for pin, name := range names {
-		spec := collection.Programs[name]
-		if spec.Instructions, err = specialize.Program(spec.Instructions, constants); err != nil {
-			return err
-		}
-		for i := range spec.Instructions {
-			if ins := &spec.Instructions[i]; ins.IsLoadFromMap() {
-				name := cmp.Or(variableIn[ins.Reference()], ins.Reference())
-				if region := b.regions[name]; region.Map == nil || ins.AssociateMap(region.Map) != nil {
-					return fmt.Errorf("program %s needs the map %s, which does not exist", spec.Name, name)
-				}
+		b.loading.Go(func() {
+			var program *ebpf.Program
+			err := parseErr
+			if err == nil {
+				program, err = b.load(collection, collection.Programs[name].Copy())
+			}
+			b.mutex.Lock()
+			defer b.mutex.Unlock()
+			b.programs[pin], b.err = program, cmp.Or(b.err, err)
+		})
+	}
+}
+
+func (b *binding) load(collection *ebpf.CollectionSpec, spec *ebpf.ProgramSpec) (program *ebpf.Program, err error) {
+	// Instructions refer to a variable by its section.
+	variableIn, constants := map[string]string{}, specialize.Constants{}
+	for name, variable := range collection.Variables {
+		variableIn[variable.SectionName], constants[variable.SectionName] = name, b.constants[name]
+	}
+	if spec.Instructions, err = specialize.Program(spec.Instructions, constants); err != nil {
+		return nil, err
+	}
+	for i := range spec.Instructions {
+		if ins := &spec.Instructions[i]; ins.IsLoadFromMap() {
+			name := cmp.Or(variableIn[ins.Reference()], ins.Reference())
+			if region := b.regions[name]; region.Map == nil || ins.AssociateMap(region.Map) != nil {
+				return nil, fmt.Errorf("program %s needs the map %s, which does not exist", spec.Name, name)
 			}
 		}
-		if b.programs[pin], err = ebpf.NewProgram(spec); err != nil {
-			return Explain(err)
-		}
 	}
-	return nil
+	if program, err = ebpf.NewProgram(spec); err != nil {
+		return nil, Explain(err)
+	}
+	return program, nil
 }

@@ -16,7 +16,12 @@ import (
 type Image struct {
 	Config []byte
 	Tables []byte
+	// Rules is an array, each element RuleBytes long.
+	Rules []byte
 }
+
+// RuleBytes is the size of one rule.
+const RuleBytes = int(unsafe.Sizeof(bpf.KernelRule{}))
 
 // Target is where an Image will run.
 type Target struct {
@@ -31,6 +36,7 @@ func (i Image) Digest() []byte {
 	hash := sha256.New()
 	hash.Write(i.Config)
 	hash.Write(i.Tables)
+	hash.Write(i.Rules)
 	return hash.Sum(nil)
 }
 
@@ -40,6 +46,7 @@ type encoder struct {
 	target Target
 	config bpf.KernelConfig
 	out    []byte
+	rules  []bpf.KernelRule
 	all    RuleSet
 	rows   map[RuleSet]uint32
 	// listed is the rules that each lead term's shortlists may have.
@@ -64,7 +71,7 @@ func (t *Tables) Encode(target Target) Image {
 		e.config.BitPositions[uint64(deBruijn)<<position>>58] = uint8(position)
 	}
 
-	e.appendRules()
+	e.encodeRules()
 	e.appendReserves()
 	e.chooseTerms()
 	e.appendTerms()
@@ -74,13 +81,26 @@ func (t *Tables) Encode(target Target) Image {
 	size := 1 << bits.Len(uint(len(e.out)-1))
 	e.config.TableMask = uint32(size - 1)
 	e.out = append(e.out, make([]byte, size+int(bpf.KernelBoundsTABLE_REACH)-len(e.out))...)
-	return Image{Config: slices.Clone(bytesOf(&e.config)), Tables: e.out}
+	rules := e.ruleArray()
+	return Image{Config: slices.Clone(bytesOf(&e.config)), Tables: e.out, Rules: rules}
 }
 
-func (e *encoder) appendRules() {
+// ruleArray repeats the rules up to a power of two, which leaves alike the fields that were.
+func (e *encoder) ruleArray() (array []byte) {
+	if len(e.rules) == 0 {
+		return make([]byte, RuleBytes)
+	}
+	e.config.RuleMask = 1<<bits.Len(uint(len(e.rules)-1)) - 1
+	for i := range int(e.config.RuleMask) + 1 {
+		array = append(array, bytesOf(&e.rules[i%len(e.rules)])...)
+	}
+	return array
+}
+
+func (e *encoder) encodeRules() {
 	for i, rule := range e.Rules {
 		encoded := e.rule(rule)
-		e.append(bytesOf(&encoded))
+		e.rules = append(e.rules, encoded)
 		e.all.Put(i, true)
 
 		e.config.AnyPerByte |= encoded.Meter.PerByte

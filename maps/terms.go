@@ -26,7 +26,7 @@ func (e *encoder) uses(t term) bool {
 }
 
 func (e *encoder) appendTerms() {
-	if e.uses(termKind) {
+	if e.uses(termKind) && !e.classifyKinds() {
 		var entries [Kinds]uint32
 		for kind, rules := range e.Kinds {
 			entries[kind] = e.selected(termKind, rules)
@@ -38,6 +38,33 @@ func (e *encoder) appendTerms() {
 	e.config.Sources = e.addressIndexes(termSource, e.Sources)
 	e.config.Destinations = e.addressIndexes(termDestination, e.Destinations)
 	e.appendInterfaces()
+}
+
+// classifyKinds replaces the rows for kinds with a cheaper test, where there are candidates to apply
+// it to. Kinds that the same rules accept are one class, and each rule has a bit for each class.
+func (e *encoder) classifyKinds() bool {
+	if e.config.LeadTerms == 0 || e.config.RowTerms&(1<<termKind) == 0 {
+		return false
+	}
+	var classes []RuleSet
+	classOf := make([]byte, Kinds)
+	for kind, rules := range e.Kinds {
+		class := slices.Index(classes, rules)
+		if class < 0 {
+			class, classes = len(classes), append(classes, rules)
+		}
+		if classOf[kind] = byte(class); class == 64 {
+			return false
+		}
+	}
+	for class, rules := range classes {
+		for i := range e.rules {
+			e.rules[i].KindClasses |= rules[i/64] >> (i % 64) & 1 << class
+		}
+	}
+	e.config.KindClasses = e.append(classOf)
+	e.config.RowTerms &^= 1 << termKind
+	return true
 }
 
 // selected returns what a value of the term selects: a shortlist, or the offset of a row.

@@ -80,13 +80,16 @@ func (b *Backend) Become(condition Condition) {
 
 	if was == Killed && condition != Killed {
 		b.listen()
-	} else if was != Killed && condition == Killed {
-		b.server.Close()
 	}
 	b.mutex.Lock()
-	defer b.mutex.Unlock()
 	for socket := range b.sockets {
-		deafen(socket, condition == BlackHoled)
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { afflict(int(fd), condition) }) // a closed one needs nothing
+		}
+	}
+	b.mutex.Unlock()
+	if condition == Killed {
+		b.server.Close()
 	}
 }
 
@@ -126,17 +129,15 @@ func (b *Backend) Open() int {
 	return len(b.sockets) - 1
 }
 
-// deafen makes the socket drop every packet without a word, or stop doing so. A closed one needs neither.
-func deafen(socket syscall.Conn, deaf bool) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
+func afflict(socket int, condition Condition) {
+	if condition == BlackHoled {
+		dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET}}
+		_ = unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
 		return
 	}
-	_ = raw.Control(func(fd uintptr) {
-		if deaf {
-			_ = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET}})
-		} else {
-			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
-		}
-	})
+	_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+	// Closing is not enough while a child that another test is starting holds a copy.
+	if condition == Killed {
+		_ = unix.Shutdown(socket, unix.SHUT_RDWR)
+	}
 }

@@ -26,7 +26,7 @@ func (c *change) edit(edit Edit) error {
 	if err != nil {
 		return err
 	}
-	edited := slices.Concat(c.next.Edited, before.ChangedRules(after))
+	edited := slices.Concat(c.next.Edited, before.Edits(after))
 	slices.Sort(edited)
 	c.next.Policy, c.next.Edited = after, slices.Compact(edited)
 	return nil
@@ -53,7 +53,7 @@ func (i Instance) discover(p policy.Policy) discovery.Found {
 
 func (c *change) apply(p policy.Policy, found discovery.Found) (overwritten []string) {
 	c.next.Found = c.next.Found.Updated(found, p.Pools)
-	changed := c.next.Policy.ChangedRules(p)
+	changed := c.next.Policy.Edits(p)
 	overwritten = slices.DeleteFunc(changed, func(name string) bool { return !slices.Contains(c.next.Edited, name) })
 	c.next.Policy, c.next.Edited = p, nil
 	return overwritten

@@ -108,8 +108,9 @@ func (p Policy) DeleteRule(name string) Policy {
 	return p
 }
 
-// ChangedRules names the rules that the other policy adds, removes, moves or writes differently.
-func (p Policy) ChangedRules(other Policy) []string {
+// Edits names what the command line can change and the other policy has differently: each rule
+// that it adds, removes, moves or rewrites, and the memory.
+func (p Policy) Edits(other Policy) []string {
 	unmatched := map[string]Rule{}
 	for _, rule := range p.Rules {
 		unmatched[rule.Name] = rule
@@ -127,6 +128,9 @@ func (p Policy) ChangedRules(other Policy) []string {
 		if rule.Name != theirs[i].Name {
 			unmatched[rule.Name] = rule
 		}
+	}
+	if p.Memory != other.Memory {
+		unmatched["--memory"] = Rule{}
 	}
 	return slices.Sorted(maps.Keys(unmatched))
 }

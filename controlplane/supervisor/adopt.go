@@ -95,6 +95,8 @@ func (s *Supervisor) adoptPool(p *pool, settings compile.Pool) (_ *pool, err err
 			}
 			b.Restore(s.kernel.Lease(slot).Snapshot)
 			b.generation = b.Snapshot().Generation
+			// Its health check may be what held it open, and the next check will tell.
+			b.SetHealthy(b.Snapshot().State != breaker.Open)
 		}
 		if settings.HealthCheck == nil {
 			b.health = health{}
@@ -120,6 +122,7 @@ func (s *Supervisor) openMemory() (err error) {
 		return err
 	}
 	// What went wrong while no daemon ran is no evidence about now.
+	s.sweep()
 	for arrived, left := true, s.events.AvailableBytes(); !s.running && arrived && left > 0; left-- {
 		_, arrived, _ = s.events.Next(time.Now())
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"xdplimit/breaker"
+	"xdplimit/controlplane/policy"
 	"xdplimit/controlplane/store"
 	"xdplimit/maps"
 )
@@ -61,7 +62,7 @@ func (b *backend) foldSuccesses(count uint64, now time.Time) {
 	if count <= b.successes {
 		return
 	}
-	if now.Sub(b.lastReportOK) > reportsPrevail {
+	if b.pool.settings.EffectiveProtocol() != policy.TCP || now.Sub(b.lastReportOK) > reportsPrevail {
 		b.Record(b.generation, breaker.Success, int(count-b.successes))
 	}
 	b.successes = count
@@ -80,7 +81,7 @@ func (s *Supervisor) publish(p *pool) {
 		}
 		if generation := b.Snapshot().Generation; generation != b.generation {
 			b.generation, b.successes = generation, s.kernel.Successes(b.slot)
-			b.doubts.held = nil
+			b.doubts.held = held{}
 		}
 		s.lease(b, time.Now())
 		if transition.To == breaker.Open {

@@ -2,9 +2,13 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"xdplimit/breaker"
+	"xdplimit/maps"
 )
 
 // A backend that has just taken a connection is not asked again for this long.
@@ -12,49 +16,61 @@ const confirmPause = 250 * time.Millisecond
 
 // doubts is the faults that wait for the daemon's own attempt to connect.
 type doubts struct {
-	held    map[breaker.Outcome]int
+	held    held
 	probing bool
-	// passed and failed are when an attempt last ended so.
-	passed, failed time.Time
+	// ended is when the last attempt did, and result how.
+	ended  time.Time
+	result error
 }
 
-func (d *doubts) isEmpty() bool { return len(d.held) == 0 && !d.probing }
+// held counts faults, and those of them that are within their callers' shares.
+type held [maps.Faults]tally
 
-func (s *Supervisor) doubt(b *backend, outcome breaker.Outcome, count int, now time.Time) {
-	if d := &b.doubts; d.failed.After(d.passed) && now.Sub(d.failed) < b.pool.settings.Timeout() {
-		b.Record(b.generation, outcome, count)
-		return
+func (d *doubts) isEmpty() bool { return d.held == held{} && !d.probing }
+
+func (s *Supervisor) doubt(b *backend, fault maps.Fault, count, allowed int, now time.Time) {
+	d := &b.doubts
+	d.held[fault].seen += count
+	d.held[fault].allowed += allowed
+	if d.result != nil && now.Sub(d.ended) < b.pool.settings.Timeout() {
+		s.judge(b, b.generation, d.held, d.result)
+		d.held = held{}
 	}
-	if b.doubts.held == nil {
-		b.doubts.held = map[breaker.Outcome]int{}
-	}
-	b.doubts.held[outcome] += count
 	s.confirm(context.Background(), b, now)
 }
 
 // confirm starts an attempt to connect, if faults wait for one.
 func (s *Supervisor) confirm(ctx context.Context, b *backend, now time.Time) {
 	d := &b.doubts
-	if len(d.held) == 0 || d.probing || now.Sub(d.passed) < confirmPause {
+	if d.held == (held{}) || d.probing || d.result == nil && now.Sub(d.ended) < confirmPause {
 		return
 	}
-	judged, generation := d.held, b.generation
+	earlier, generation := d.held, b.generation
 	d.probing = s.probe(ctx, b, "", b.pool.settings.Timeout(), func(err error) {
-		d.probing = false
-		if err == nil {
-			// Faults that came during the attempt may be newer than its answer, and wait for the next.
-			d.passed = time.Now()
-			s.metrics.discount(b, judged[breaker.Failure]+judged[breaker.Slow])
-			return
+		d.probing, d.ended, d.result = false, time.Now(), err
+		s.judge(b, generation, earlier, err)
+		// Faults that came during an attempt which passed may be newer than it, and wait for the next.
+		if err != nil {
+			s.judge(b, b.generation, d.held, err)
+			d.held = held{}
 		}
-		d.failed = time.Now()
-		for _, outcome := range []breaker.Outcome{breaker.Failure, breaker.Slow} {
-			b.Record(generation, outcome, judged[outcome])
-			b.Record(b.generation, outcome, d.held[outcome])
-		}
-		d.held = nil
 	})
 	if d.probing {
-		d.held = nil
+		d.held = held{}
+	}
+}
+
+func (s *Supervisor) judge(b *backend, generation breaker.Generation, faults held, probeErr error) {
+	for fault := range maps.Faults {
+		believed := faults[fault].seen
+		switch {
+		case probeErr == nil:
+			believed = 0
+		case fault != maps.Reset && errors.Is(probeErr, unix.ECONNREFUSED):
+			// The daemon was refused where callers were not, so it reaches something else, as past a DNAT rule.
+			believed = faults[fault].allowed
+		}
+		b.Record(generation, outcomeOf(fault), believed)
+		s.metrics.discount(b, faults[fault].seen-believed)
 	}
 }

@@ -53,10 +53,7 @@ func (s *Supervisor) takeEvent(event maps.Event, count int) {
 	b.foldSuccesses(event.Successes, now)
 	b.lastFault, b.lastFaultAt = describe(event), now
 
-	outcome := breaker.Failure
-	if event.Fault == maps.Slow || event.Fault == maps.Unacknowledged {
-		outcome = breaker.Slow
-	}
+	outcome := outcomeOf(event.Fault)
 	allowed := b.callers.take(event.Caller, count, now)
 	switch weigh(event, b.pool.settings.EffectiveProtocol(), b.healthVouches()) {
 	case certain:
@@ -65,9 +62,19 @@ func (s *Supervisor) takeEvent(event maps.Event, count int) {
 		b.Record(event.Generation, outcome, allowed)
 		s.metrics.discount(b, count-allowed)
 	case doubted:
-		s.doubt(b, outcome, count, now)
+		if !event.Witnessed && !event.Doubtful {
+			allowed = count
+		}
+		s.doubt(b, event.Fault, count, allowed, now)
 	}
 	s.publish(b.pool)
+}
+
+func outcomeOf(fault maps.Fault) breaker.Outcome {
+	if fault == maps.Slow || fault == maps.Unacknowledged {
+		return breaker.Slow
+	}
+	return breaker.Failure
 }
 
 // takeLostEvents makes up from the kernel's counters for the events that the ring had no room for.
@@ -100,7 +107,6 @@ func describe(event maps.Event) string {
 }
 
 const (
-	// callerMemory matches how long the kernel lets a success speak for a backend.
 	callerMemory = 10 * time.Second
 	mostCallers  = 64
 	// One caller's faults count up to this many times those of all the others.

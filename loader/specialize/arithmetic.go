@@ -14,7 +14,7 @@ func calculate(op asm.OpCode, dst, src value) value {
 	case operation == asm.Mov && wide:
 		return src
 	case operation == asm.Add && wide && dst.known && src.known && (dst.in == "" || src.in == ""):
-		return value{known: true, in: dst.in + src.in, n: dst.n + src.n}
+		return value{known: true, in: dst.in + src.in, n: dst.n + src.n, inAnyElement: dst.inAnyElement || src.inAnyElement}
 	case (operation == asm.And || operation == asm.Mul) && (dst == number(0) || src == number(0)):
 		return number(0)
 	case !src.isNumber() || operation != asm.Mov && !dst.isNumber():

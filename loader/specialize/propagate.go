@@ -1,6 +1,8 @@
 package specialize
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math/bits"
 
@@ -12,6 +14,10 @@ type value struct {
 	known bool
 	in    string // the map, if it is an address
 	n     uint64
+	// inAnyElement means that n counts from the start of an unknown element of the map.
+	inAnyElement bool
+	// isBase means that nothing has been added to the map's own address, not even zero.
+	isBase bool
 }
 
 func number(n uint64) value    { return value{known: true, n: n} }
@@ -108,11 +114,15 @@ func (in *interpreter) run(ins *asm.Instruction) value {
 func (in *interpreter) result(ins *asm.Instruction) value {
 	switch op := ins.OpCode; {
 	case op.Class().IsALU():
-		return calculate(op, in.registers[ins.Dst], in.operand(ins))
+		dst, src := in.registers[ins.Dst], in.operand(ins)
+		if op == asm.Add.Op(asm.RegSource) && dst.known != src.known {
+			return in.element(cmp.Or(dst, src))
+		}
+		return calculate(op, dst, src)
 	case ins.IsConstantLoad(asm.DWord):
 		return number(uint64(ins.Constant))
 	case ins.IsLoadFromMap() && ins.Src == asm.PseudoMapValue && ins.Reference() != "":
-		return value{known: true, in: ins.Reference(), n: uint64(ins.Constant) >> 32}
+		return value{known: true, in: ins.Reference(), n: uint64(ins.Constant) >> 32, isBase: ins.Constant>>32 == 0}
 	case op.Class() == asm.LdXClass && op.Mode() == asm.MemMode:
 		return in.load(ins)
 	case op == asm.StoreMemOp(asm.DWord):
@@ -127,11 +137,31 @@ func (in *interpreter) load(ins *asm.Instruction) value {
 		return in.slots[slot]
 	}
 	address := in.registers[ins.Src]
-	contents, at := in.constants[address.in], address.n+uint64(ins.Offset)
-	if at > uint64(len(contents)) || at+size > uint64(len(contents)) {
+	constant := in.constants[address.in]
+	contents, at := constant.Contents, address.n+uint64(ins.Offset)
+	end := uint64(len(contents))
+	if address.inAnyElement {
+		end = uint64(constant.Stride)
+	}
+	if at > end || at+size > end {
 		return value{}
 	}
+	field := contents[at : at+size]
+	for next := at + end; address.inAnyElement && next < uint64(len(contents)); next += end {
+		if !bytes.Equal(contents[next:next+size], field) {
+			return value{}
+		}
+	}
 	var word [8]byte
-	copy(word[:], contents[at:at+size])
+	copy(word[:], field)
 	return number(binary.LittleEndian.Uint64(word[:]))
+}
+
+// element returns what is known of the sum of a value and an unknown number.
+func (in *interpreter) element(base value) value {
+	if in.constants[base.in].Stride == 0 || !base.isBase {
+		return value{}
+	}
+	base.inAnyElement, base.isBase = true, false
+	return base
 }

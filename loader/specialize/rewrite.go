@@ -45,7 +45,7 @@ func loadOf(dst asm.Register, v value) (_ asm.Instruction, fits bool) {
 	// The verifier allows no direct address beyond its map, so only the start is sure to be valid.
 	switch {
 	case v.in != "":
-		return asm.LoadMapValue(dst, 0, 0).WithReference(v.in), v.n == 0
+		return asm.LoadMapValue(dst, 0, 0).WithReference(v.in), v.n == 0 && !v.inAnyElement
 	case int64(v.n) == int64(int32(v.n)):
 		return asm.Mov.Imm(dst, int32(v.n)), true
 	case v.n <= math.MaxUint32:

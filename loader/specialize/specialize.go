@@ -13,7 +13,15 @@ import (
 )
 
 // Constants holds the contents of frozen single-value maps, by the name that instructions refer to them by.
-type Constants map[string][]byte
+type Constants map[string]Constant
+
+// Constant is the contents of one map.
+type Constant struct {
+	Contents []byte
+	// Stride, if not zero, promises that any unknown number added to the map's own address is a
+	// multiple of it. A field that is alike in all elements is then known without the index.
+	Stride int
+}
 
 // Program returns instructions that behave like the given ones while the maps hold those contents.
 // The entry function must come first.

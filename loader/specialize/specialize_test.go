@@ -54,6 +54,10 @@ func drawStep(t *rapid.T, label string) asm.Instructions {
 		{asm.LoadImm(dst, constant.Draw(t, "wide"), asm.DWord)},
 		{asm.LoadMapValue(dst, 0, 8).WithReference(table), asm.Add.Imm(dst, 16), asm.LoadMem(dst, dst, within-8, size)},
 		{asm.And.Imm(src, 0x18), asm.LoadMapValue(asm.R4, 0, 0).WithReference(table), asm.Add.Reg(asm.R4, src), asm.LoadMem(dst, asm.R4, within, size)},
+		{
+			asm.And.Imm(dst, 0x18), asm.LoadMapValue(asm.R4, 0, 0).WithReference(table), asm.Add.Reg(asm.R4, dst),
+			asm.And.Imm(src, 4), asm.Add.Reg(asm.R4, src), asm.LoadMem(dst, asm.R4, 0, asm.Word),
+		},
 		{asm.StoreMem(asm.RFP, slot, src, asm.DWord)}, {asm.LoadMem(dst, asm.RFP, slot, asm.DWord)},
 		{asm.StoreMem(asm.RFP, slot+within, src, size)}, {asm.LoadMem(dst, asm.RFP, slot+within, size)},
 		{asm.Mov.Reg(asm.R4, asm.RFP), asm.Add.Imm(asm.R4, -2*slotBytes), asm.StoreMem(asm.R4, slotBytes, src, asm.DWord)},
@@ -130,8 +134,13 @@ func load(t *rapid.T, program asm.Instructions, contents []byte) *ebpf.Program {
 }
 
 func drawWords(t *rapid.T) (words []byte) {
+	// Often alike in their low halves, as the fields of a table's elements may be.
+	alike, first := rapid.Bool().Draw(t, "alike"), constant.Draw(t, "first")
 	for range tableBytes / 8 {
 		word := constant.Draw(t, "word")
+		if alike {
+			word = word<<32 | first&(1<<32-1)
+		}
 		for i := range 8 {
 			words = append(words, byte(word>>(8*i)))
 		}
@@ -144,7 +153,7 @@ func TestSpecializedProgramComputesTheSame(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		for range 5 {
 			original, contents := drawProgram(t), drawWords(t)
-			specialized, err := specialize.Program(original, specialize.Constants{table: contents})
+			specialized, err := specialize.Program(original, specialize.Constants{table: {Contents: contents, Stride: slotBytes}})
 			testenv.Check(t, err)
 			programs := []*ebpf.Program{load(t, original, contents), load(t, specialized, contents)}
 
@@ -173,7 +182,7 @@ func TestFeatureThatIsOffLeavesNoInstruction(t *testing.T) {
 		asm.LoadMem(asm.R0, asm.RFP, -8, asm.DWord),
 		asm.Return().WithSymbol("exit"),
 	})
-	got, err := specialize.Program(program, specialize.Constants{table: {0, 2}})
+	got, err := specialize.Program(program, specialize.Constants{table: {Contents: []byte{0, 2}}})
 	testenv.Check(t, err)
 	if want := (asm.Instructions{asm.Mov.Imm(asm.R0, 2).WithSymbol("entry"), asm.Return()}); got.String() != want.String() {
 		t.Errorf("got\n%vwant\n%v", got, want)

@@ -142,6 +142,7 @@ func TestResizingTheTableKeepsDebts(t *testing.T) {
 		expect(t, "passed in "+memory, offerAll(), 0)
 		expect(t, "size", x.Status().Buckets.Bytes, bytes)
 	}
+	expectText(t, x.Apply("rules: [{name: default, rate: 5/h}]").Stdout, "edits to: --memory\n")
 }
 
 func TestRepeatingACommandChangesNothing(t *testing.T) {

@@ -266,6 +266,9 @@ func TestRampAdmitsItsSharesAndCutsNoCall(t *testing.T) {
 
 			for _, share := range []float64{0.1, 0.5, 1} {
 				s.await(map[bool]string{false: "to=recovering", true: "to=closed"}[share == 1])
+				for range 10 {
+					testenv.Check(t, probes[0].get("/"))
+				}
 				const calls = 200
 				admitted := 0
 				for range calls {
@@ -447,4 +450,54 @@ func TestDryRunPoolLogsAndRefusesNothing(t *testing.T) {
 	testenv.Check(t, errors.Join(second.get("/"), s.connect(backend)))
 	expectText(t, s.Run("breaker", "list").Stdout, "open", "dry run")
 	expect(t, "enforcing", s.Status().Enforcing, false)
+}
+
+func TestNewDaemonIgnoresWhatWentWrongBeforeIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dialled, false)
+	backend := s.serve(quickBreaker)
+	s.daemon.Stop(os.Kill)
+	backend.Become(testenv.BlackHoled)
+	calling(func() { _ = s.connect(backend) }, func() { time.Sleep(300 * time.Millisecond) })
+	backend.Become(testenv.Healthy)
+
+	s.startDaemon()
+	testenv.Eventually(t, "the timeouts are counted", func() bool { return s.Breaker(backend.Address).Failures >= 5 })
+	time.Sleep(200 * time.Millisecond)
+	s.expectNoEjection()
+}
+
+func TestRequestIsTimedFromItsEnd(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, onThisHost, false)
+	backend := s.serve("protocol: http, breaker: {slow-call: 300ms, slow-rate: 0%}")
+	const post = "POST / HTTP/1.1\r\nHost: test\r\nX-Padding: spans several chunks of the scan\r\n"
+	requests := [][2]string{
+		{post + "content-LENGTH: 12\r\nX-After: 34\r\n\r\nfirst\r\n\r\n", "end"},
+		{post + "Transfer-Encoding: chunked\r\n\r\n", "3\r\nend\r\n0\r\n\r\n"},
+		{post + "Content-Length: 0\r\n\r\n", ""},
+		{"GET / HTTP/1.1\r\nHost: te", "st\r\n\r\n"},
+	}
+	for _, request := range requests {
+		if request[1] != "" {
+			kept := s.keepAlive(backend)
+			_, _ = io.WriteString(kept, request[0])
+			time.Sleep(500 * time.Millisecond)
+			testenv.Check(t, kept.send(request[1]))
+		}
+	}
+	expect(t, "slow calls from a caller that pauses", s.Breaker(backend.Address).Slow, 0)
+
+	// These get no response at all, so each is slow only if its end was recognised.
+	backend.Routes.HandleFunc("POST /{$}", hang)
+	backend.Routes.HandleFunc("GET /{$}", hang)
+	for _, request := range requests {
+		_, _ = io.WriteString(s.keepAlive(backend), request[0]+request[1])
+	}
+	testenv.Eventually(t, "every request is slow", func() bool { return s.Breaker(backend.Address).Slow == uint64(len(requests)) })
+}
+
+func hang(_ http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	<-r.Context().Done()
 }

@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -113,7 +115,11 @@ func TestHealthCheckVetoesAProxysErrorsAndGatesHalfOpen(t *testing.T) {
 
 	backend.Become(testenv.Failing)
 	s.await(`to=open cause="health check"`)
-	time.Sleep(time.Second)
+	time.Sleep(500 * time.Millisecond)
+	s.daemon.Stop(os.Kill)
+	s.startDaemon()
+	time.Sleep(500 * time.Millisecond)
+	expect(t, "transitions after a restart", strings.Count(s.daemon.Output().Stderr, "msg=breaker"), 0)
 	s.expectRefused(backend)
 	expectText(t, s.Run("breaker", "list").Stdout, "until its health check passes")
 
@@ -147,4 +153,23 @@ func TestOnlyARealStatusLineCounts(t *testing.T) {
 
 	counts := s.Breaker(backend.Address)
 	expect(t, "successes, failures and slow calls", [3]uint64{counts.Successes, counts.Failures, counts.Slow}, [3]uint64{10, 1, 0})
+}
+
+// The daemon's own connection skips the DNAT rule and is refused, which proves nothing.
+func TestFirewalledCallerCannotEjectAnAddressBeforeDNAT(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, throughNAT, false)
+	backend := s.newBackend(8080)
+	s.start(quickBreaker, netip.AddrPortFrom(s.dialled, 8080))
+	s.backendHost.Run("nft", fmt.Sprintf("table ip filter { chain c { type filter hook input priority 0; ip saddr %v drop; }; }", s.caller.Source))
+	other := *s
+	other.caller.Source = s.otherCaller
+
+	testenv.Check(t, other.connect(backend))
+	calling(func() { _ = s.connect(backend) }, func() { time.Sleep(500 * time.Millisecond) })
+	s.expectNoEjection()
+	expectText(t, s.Scrape(), "xdplimit_backend_discounted_faults_total")
+
+	backend.Become(testenv.BlackHoled)
+	calling(func() { _ = other.connect(backend) }, func() { s.await("to=open") })
 }

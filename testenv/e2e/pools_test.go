@@ -57,6 +57,12 @@ func TestMaxConnectionsCoversThePoolAndLeaksNone(t *testing.T) {
 	s.Apply(testenv.Pool("max-connections: 3", first.Address))
 	s.startDaemon()
 	connections(0)
+
+	abandoned := s.keepAlive(first)
+	testenv.Check(t, abandoned.get("/"))
+	first.Become(testenv.BlackHoled)
+	abandoned.Close()
+	connections(0)
 }
 
 func TestOverridesSurviveApplyAndRestarts(t *testing.T) {
