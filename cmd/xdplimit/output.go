@@ -51,6 +51,9 @@ func showChange(c *cli.Context, result instance.Result, lines ...string) {
 	}
 	fmt.Fprintln(c.App.Writer, strings.Join(lines, "\n"))
 
+	for _, problem := range instanceOf(c).PoolProblems(result.State) {
+		warn(c, problem)
+	}
 	if len(result.State.Interfaces) == 0 {
 		warn(c, "no interface is attached, so the policy is only stored: run `xdplimit attach IFACE`")
 		return
@@ -59,9 +62,6 @@ func showChange(c *cli.Context, result instance.Result, lines ...string) {
 		if _, attached := result.Modes[wanted.Name]; !attached {
 			warn(c, notAttached(wanted.Name))
 		}
-	}
-	for _, problem := range instanceOf(c).PoolProblems(result.State) {
-		warn(c, problem)
 	}
 	for _, rule := range result.State.Policy.Rules {
 		if named := rule.Match.Interfaces; len(named) > 0 && !slices.ContainsFunc(named, result.State.Has) {

@@ -73,6 +73,8 @@ func (s *Source) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+var lineEnd = regexp.MustCompile(`\r\n?|\n`)
+
 // ReadBackends reads a file with an address or a name on each line, and # comments.
 // Its errors are of type *Error.
 func ReadBackends(path string) ([]Source, error) {
@@ -81,7 +83,7 @@ func ReadBackends(path string) ([]Source, error) {
 		return nil, err
 	}
 	var sources []Source
-	for n, line := range strings.Split(strings.TrimPrefix(string(contents), "\ufeff"), "\n") {
+	for n, line := range lineEnd.Split(strings.TrimPrefix(string(contents), "\ufeff"), -1) {
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"xdplimit/internal/access"
+	"xdplimit/internal/doorbell"
 )
 
 const (
@@ -29,6 +31,17 @@ func (d Dir) Lock(patience time.Duration) (io.Closer, error) {
 		return nil, fmt.Errorf("another xdplimit command has been changing %s for %v: let it finish, or end it", d, patience)
 	}
 	return lock, err
+}
+
+// Unlocks signals when a writer may have finished, until the context ends. It is only a hint,
+// and never signals if the kernel has no watch to spare.
+func (d Dir) Unlocks(ctx context.Context) <-chan struct{} {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil
+	}
+	_, _ = unix.InotifyAddWatch(fd, filepath.Join(string(d), changeLock), unix.IN_CLOSE_WRITE)
+	return doorbell.From(ctx, fd)
 }
 
 // LockDaemon makes the caller the instance's only daemon.

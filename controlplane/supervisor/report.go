@@ -43,7 +43,7 @@ func (s *Supervisor) Report(name string, outcome breaker.Outcome, count int) (er
 // lockCurrent takes the lock once Run has caught up with the last change, so that a report which
 // follows an apply or an override meets its result.
 func (s *Supervisor) lockCurrent() {
-	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(idleTick + time.Second); ; time.Sleep(5 * time.Millisecond) {
 		stamp := s.instance.Pins.Stamp(loader.ManifestPin)
 		s.mutex.Lock()
 		if s.stamp == stamp || time.Now().After(deadline) {

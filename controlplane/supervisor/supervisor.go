@@ -20,8 +20,8 @@ import (
 const (
 	// Timeouts, slow calls and the ends of states are noticed within a tick.
 	tick = 50 * time.Millisecond
-	// idleTick is how soon a policy's first pool is noticed.
-	idleTick = 100 * time.Millisecond
+	// With no pools there is only a change to wait for. This catches one that brought no signal.
+	idleTick = 2 * time.Second
 	// Backends with no recent fault have their successes read this often.
 	quietFold = time.Second
 )
@@ -62,10 +62,12 @@ func New(target instance.Instance, log *slog.Logger) *Supervisor {
 func (s *Supervisor) Run(ctx context.Context) {
 	defer s.locked(s.closeKernel)
 	s.locked(func() { s.running = true })
-	for ctx.Err() == nil {
+	changes := s.instance.Store.Unlocks(ctx)
+	for s.Refresh(); ctx.Err() == nil; s.Refresh() {
 		if s.events == nil {
 			select {
 			case <-ctx.Done():
+			case <-changes:
 			case <-time.After(idleTick):
 			}
 		} else {
@@ -73,7 +75,6 @@ func (s *Supervisor) Run(ctx context.Context) {
 			drained := s.takeEvents(time.Now().Add(tick))
 			s.locked(func() { s.advance(ctx, drained) })
 		}
-		s.Refresh()
 	}
 }
 

@@ -152,6 +152,7 @@ func TestStoredFormat1Opens(t *testing.T) {
 
 	expect(t, "policy", x.Run("policy", "show").Stdout, readFile(t, "testdata/state-format-1.yaml"))
 	expect(t, "config", x.Status().Config.Path, "/etc/xdplimit/policy.yaml")
+	expectText(t, x.Run("breaker", "list").Stdout, "192.0.2.11:8080      open", "127.0.0.1:8080", "[2001:db8::12]:8080")
 	x.Daemon()
 	expect(t, "mode", x.Status().Interfaces[0].Mode, loader.Generic)
 	x.expectBurst(5)

@@ -25,3 +25,31 @@ rules:
     rate: 1.5mbit/s
     burst: 64KiB
     dry-run: true
+pools:
+  - name: orders
+    protocol: http
+    backends:
+      - 192.0.2.11:8080
+      - localhost:8080
+      - file: /etc/xdplimit/backends.txt
+    health-check: {path: /healthz, every: 1h, timeout: 1s}
+    on-open: drop
+    max-connections: 100
+    failure-statuses: [429, 500-599]
+    drain: true
+    dry-run: true
+    breaker:
+      consecutive-errors: 0
+      failure-rate: 40%
+      slow-call: 1s
+      slow-rate: 70%
+      window: 10s
+      min-calls: 5
+      timeout: 2s
+      open-for: 10s
+      max-open-for: 1m
+      half-open-probes: 3
+      ramp: [25%]
+      ramp-step: 2s
+      max-ejected: 100%
+      min-healthy: 10%

@@ -1,0 +1,54 @@
+package instance
+
+import (
+	"fmt"
+
+	"xdplimit/controlplane/compile"
+	"xdplimit/controlplane/store"
+	"xdplimit/loader"
+)
+
+// PoolProblems says what keeps the pools from working.
+func (i Instance) PoolProblems(state store.State) []string {
+	pools, problems := compile.Expand(state.Policy.Pools, state.Found)
+	if len(pools) > 0 && !i.Store.DaemonRunning() {
+		problems = append(problems, "the policy has pools but no daemon is running, so no backend will be ejected: start `xdplimit daemon`")
+	}
+	if len(pools) == 0 {
+		return problems
+	}
+	k, err := i.openKernel()
+	if err != nil {
+		return problems
+	}
+	defer k.close()
+	var indexes []int
+	for _, l := range k.links {
+		if l.Live() && !k.elsewhere {
+			indexes = append(indexes, l.Index)
+		}
+	}
+	for _, pool := range pools {
+		if problem := unseen(pool, indexes); problem != "" && len(indexes) > 0 {
+			problems = append(problems, problem)
+		}
+	}
+	return problems
+}
+
+// unseen asks the routing table about a sample of the pool's backends.
+func unseen(pool compile.Pool, indexes []int) string {
+	const sample = 16
+	for n := 0; n < len(pool.Addresses); n += max(len(pool.Addresses)/sample, 1) {
+		address := pool.Addresses[n]
+		crosses, instead := loader.MayCross(address.Addr(), indexes)
+		switch {
+		case crosses:
+		case instead == "":
+			return fmt.Sprintf("pool %s: no attached interface can see %v, since this host has no route to it", pool.Name, address)
+		default:
+			return fmt.Sprintf("pool %s: no attached interface can see %v: run `xdplimit attach %s`", pool.Name, address, instead)
+		}
+	}
+	return ""
+}
