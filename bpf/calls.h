@@ -169,7 +169,8 @@ __noinline int sweep_chunk(u32 chunk, u64 now_ns)
 		if (unlikely(any))
 #pragma unroll
 			for (int way = 0; way < CALL_WAYS; way++)
-				expire_call(first + set + way, now_ns);
+				if (READ_ONCE(tags[set + way]))
+					expire_call(first + set + way, now_ns);
 	}
 	return 0;
 }

@@ -31,6 +31,9 @@ func TestEveryTopologyCountsAndRefuses(t *testing.T) {
 							s.caller.Host.Run("ethtool", "-K", "eth0", "tx", "off")
 						}
 					}
+					if offload == "off" {
+						s.attach = append(s.attach, "--mode", "generic")
+					}
 					s.countsAndRefuses()
 				})
 			}
