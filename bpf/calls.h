@@ -114,6 +114,15 @@ static __always_inline void keep_alive(struct call *call, u64 now_ns)
 	WRITE_ONCE(call->deadline_ns, now_ns + (call->flags & CALL_CLOSING ? CLOSING_KEEP : keep));
 }
 
+static __always_inline void fail_handshake(struct call *call, enum fault fault, u64 now_ns)
+{
+	if (!move_on(call, PHASE_CONNECTING, PHASE_FAILED))
+		return;
+	call->deadline_ns = now_ns + FAILED_KEEP;
+	uncount(call);
+	record_fault(call, fault, 0);
+}
+
 __noinline int expire_call(u32 index, u64 now_ns)
 {
 	u64 tag = READ_ONCE(*tag_at(index));
@@ -131,11 +140,7 @@ __noinline int expire_call(u32 index, u64 now_ns)
 
 	switch (phase) {
 	case PHASE_CONNECTING:
-		if (move_on(call, phase, PHASE_FAILED)) {
-			call->deadline_ns = now_ns + FAILED_KEEP;
-			uncount(call);
-			record_fault(call, FAULT_TIMEOUT, 0);
-		}
+		fail_handshake(call, FAULT_TIMEOUT, now_ns);
 		return 0;
 	case PHASE_SENT:
 	case PHASE_RECEIVED:

@@ -134,13 +134,7 @@ __noinline int on_caller_segment(struct __sk_buff *skb, const struct sighting *s
 /* A reset or an ICMP error fails a connection attempt, unless that has already timed out. */
 static __always_inline void fail_attempt(const struct sighting *seen, u32 index, enum fault fault)
 {
-	struct call *call = call_at(index);
-
-	if (move_on(call, PHASE_CONNECTING, PHASE_FAILED)) {
-		call->deadline_ns = seen->now_ns + FAILED_KEEP;
-		uncount(call);
-		record_fault(call, fault, 0);
-	}
+	fail_handshake(call_at(index), fault, seen->now_ns);
 	/* After some ICMP errors the caller tries again. */
 	if (fault == FAULT_RESET)
 		end_call(index, seen->tag);

@@ -71,7 +71,7 @@ func (p Pins) unhook(l *Link) error {
 			_ = existing.Detach()
 			existing.Close()
 		}
-		if err := p.Remove(h.pin(l)); err != nil {
+		if err := p.remove(h.pin(l)); err != nil {
 			return err
 		}
 	}

@@ -138,5 +138,5 @@ func (p Pins) Detach(l *Link) error {
 		return fmt.Errorf("detach from %s: %w", l.Interface, err)
 	}
 	l.Index = 0
-	return p.Remove(l.pin())
+	return p.remove(l.pin())
 }

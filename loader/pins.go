@@ -147,7 +147,7 @@ type Pinnable interface {
 // Put pins the object, replacing atomically whatever has that name.
 func (p Pins) Put(pin Pin, object Pinnable) error {
 	staging := p.path(stagingPin)
-	err := p.Remove(stagingPin)
+	err := p.remove(stagingPin)
 	if err == nil {
 		err = object.Pin(staging)
 	}
@@ -158,13 +158,12 @@ func (p Pins) Put(pin Pin, object Pinnable) error {
 		err = os.Rename(staging, p.path(pin))
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("pin %s: %w", p.path(pin), err), p.Remove(stagingPin))
+		return errors.Join(fmt.Errorf("pin %s: %w", p.path(pin), err), p.remove(stagingPin))
 	}
 	return nil
 }
 
-// Remove unpins an object, if it is pinned.
-func (p Pins) Remove(pin Pin) error {
+func (p Pins) remove(pin Pin) error {
 	if err := os.Remove(p.path(pin)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("unpin: %w", err)
 	}
@@ -173,9 +172,9 @@ func (p Pins) Remove(pin Pin) error {
 
 // RemovePools unpins the programs and maps that only pools need.
 func (p Pins) RemovePools() error {
-	err := errors.Join(p.Remove(IngressPin), p.Remove(EgressPin), p.Remove(SweepPin))
+	err := errors.Join(p.remove(IngressPin), p.remove(EgressPin), p.remove(SweepPin))
 	for _, m := range maps.PoolMaps {
-		err = errors.Join(err, p.Remove(PoolPin(m)))
+		err = errors.Join(err, p.remove(PoolPin(m)))
 	}
 	return err
 }
@@ -184,7 +183,7 @@ func (p Pins) RemovePools() error {
 func (p Pins) Clear(removeDir bool) error {
 	pins, err := p.list()
 	for _, pin := range pins {
-		err = errors.Join(err, p.Remove(pin))
+		err = errors.Join(err, p.remove(pin))
 	}
 	if removeDir {
 		_ = unix.Rmdir(string(p)) // it may hold others' pins, or be a mount point

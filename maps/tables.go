@@ -87,7 +87,6 @@ type Interface struct {
 	// Indexes are the devices that its packets arrive on: itself, and a bond's members.
 	Indexes     []int
 	CounterSlot int
-	Loopback    bool
 	Rules       RuleSet
 }
 

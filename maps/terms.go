@@ -144,7 +144,8 @@ func (e *encoder) appendInterfaces() {
 	byIndex := map[uint64]entry{}
 	for _, attached := range e.allInterfaces() {
 		value := bpf.KernelInterface{
-			Selected: e.selected(termInterface, attached.Rules), CounterSlot: uint16(attached.CounterSlot), Loopback: flag(attached.Loopback),
+			Selected: e.selected(termInterface, attached.Rules), CounterSlot: uint16(attached.CounterSlot),
+			Loopback: flag(slices.Contains(attached.Indexes, LoopbackIndex)),
 		}
 		last = entry{offset: e.append(bytesOf(&value))}
 		for _, index := range attached.Indexes {

@@ -72,7 +72,6 @@ func (in Input) Tables(slots Slots, secret maps.Secret) *maps.Tables {
 		tables.Interfaces = append(tables.Interfaces, maps.Interface{
 			Indexes:     attached.Indexes,
 			CounterSlot: slots.Interfaces.Slots[attached.Name],
-			Loopback:    slices.Contains(attached.Indexes, maps.LoopbackIndex),
 			Rules:       rulesOn(p.Rules, attached),
 		})
 	}

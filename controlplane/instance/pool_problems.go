@@ -11,11 +11,11 @@ import (
 // PoolProblems says what keeps the pools from working.
 func (i Instance) PoolProblems(state store.State) []string {
 	pools, problems := compile.Expand(state.Policy.Pools, state.Found)
-	if len(pools) > 0 && !i.Store.DaemonRunning() {
-		problems = append(problems, "the policy has pools but no daemon is running, so no backend will be ejected: start `xdplimit daemon`")
-	}
 	if len(pools) == 0 {
-		return problems
+		return nil
+	}
+	if !i.Store.DaemonRunning() {
+		problems = append(problems, "the policy has pools but no daemon is running, so no backend will be ejected: start `xdplimit daemon`")
 	}
 	k, err := i.openKernel()
 	if err != nil {
@@ -28,8 +28,11 @@ func (i Instance) PoolProblems(state store.State) []string {
 			indexes = append(indexes, l.Index)
 		}
 	}
+	if len(indexes) == 0 {
+		return problems
+	}
 	for _, pool := range pools {
-		if problem := unseen(pool, indexes); problem != "" && len(indexes) > 0 {
+		if problem := unseen(pool, indexes); problem != "" {
 			problems = append(problems, problem)
 		}
 	}

@@ -70,10 +70,7 @@ func (i Instance) readPools(published *manifest, state store.State, status *Stat
 		status.Calls = CallStatus{LostEvents: kernel.LostEvents(), Untracked: kernel.Untracked()}
 	}
 
-	overrides := map[netip.AddrPort]store.Override{}
-	for _, override := range state.ActiveOverrides() {
-		overrides[override.Backend] = override
-	}
+	overrides := state.OverridesByBackend()
 	pools, _ := compile.Expand(state.Policy.Pools, state.Found)
 	for _, pool := range pools {
 		entry := PoolStatus{

@@ -5,23 +5,32 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"xdplimit/breaker"
 )
 
-// The values in this file may be zero on purpose, so one that has no spelling is one that is not set.
-
-// Count is a whole number.
-type Count struct {
-	value int
+// Optional is a value that may be zero on purpose, so one that has no spelling is one that is not set.
+type Optional[T int | float64 | time.Duration] struct {
+	value T
 	spelling
 }
 
-// Or returns the count if it is set, and else the default.
-func (c Count) Or(unset int) int {
-	if c.IsZero() {
+// Or returns the value if it is set, and else the default.
+func (o Optional[T]) Or(unset T) T {
+	if o.IsZero() {
 		return unset
 	}
-	return c.value
+	return o.value
 }
+
+// Count is a whole number.
+type Count = Optional[int]
+
+// Percent is a share, held as a number from 0 to 1.
+type Percent = Optional[float64]
+
+// Duration is a length of time.
+type Duration = Optional[time.Duration]
 
 func wholeNumber(least, most int) func(string) (int, error) {
 	return func(text string) (int, error) {
@@ -40,20 +49,6 @@ func count(least, most int) func(string) (Count, error) {
 	}
 }
 
-// Percent is a share.
-type Percent struct {
-	share float64
-	spelling
-}
-
-// Or returns the share, from 0 to 1, if it is set, and else the default.
-func (p Percent) Or(unset float64) float64 {
-	if p.IsZero() {
-		return unset
-	}
-	return p.share
-}
-
 // A bare 0.5 could mean a half or half a percent, so the sign is required.
 func parsePercent(text string) (Percent, error) {
 	number, hasSign := strings.CutSuffix(text, "%")
@@ -62,20 +57,6 @@ func parsePercent(text string) (Percent, error) {
 		return Percent{}, fmt.Errorf("bad percentage %q: write one from 0%% to 100%%, with its sign", text)
 	}
 	return Percent{value / 100, spelling(strconv.FormatFloat(value, 'f', -1, 64) + "%")}, nil
-}
-
-// Duration is a length of time.
-type Duration struct {
-	length time.Duration
-	spelling
-}
-
-// Or returns the duration if it is set, and else the default.
-func (d Duration) Or(unset time.Duration) time.Duration {
-	if d.IsZero() {
-		return unset
-	}
-	return d.length
 }
 
 // ParseDuration reads a duration such as 500ms, 30s, 5min or 1h30m.
@@ -109,11 +90,11 @@ type Window struct {
 
 func parseWindow(text string) (Window, error) {
 	if _, err := strconv.Atoi(text); err == nil {
-		calls, err := count(1, 10_000)(text)
+		calls, err := count(1, breaker.MaxWindowCalls)(text)
 		return Window{Calls: calls.value, spelling: calls.spelling}, err
 	}
 	length, err := duration(100*time.Millisecond, time.Hour)(text)
-	return Window{Time: length.length, spelling: length.spelling}, err
+	return Window{Time: length.value, spelling: length.spelling}, err
 }
 
 // StatusRange is the HTTP statuses from First to Last, both included.

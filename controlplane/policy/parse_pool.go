@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"xdplimit/breaker"
 )
 
 var errTooManyBackends = fmt.Errorf("the pools may have at most %d backends in all", MaxBackends)
@@ -162,7 +164,7 @@ func (d *decoder) breaker(node *yaml.Node, b *Breaker) (map[string]*yaml.Node, e
 		"timeout":            one(d, &b.Timeout, duration(shortestWait, 2*time.Minute)),
 		"open-for":           one(d, &b.OpenFor, duration(shortestWait, maxPeriod)),
 		"max-open-for":       one(d, &b.MaxOpenFor, duration(shortestWait, maxPeriod)),
-		"half-open-probes":   one(d, &b.HalfOpenProbes, count(1, 10_000)),
+		"half-open-probes":   one(d, &b.HalfOpenProbes, count(1, breaker.MaxHalfOpenProbes)),
 		"ramp":               func(node *yaml.Node) error { return d.ramp(node, b) },
 		"ramp-step":          one(d, &b.RampStep, duration(shortestWait, day)),
 		"max-ejected":        one(d, &b.MaxEjected, parsePercent),
@@ -187,11 +189,11 @@ func (d *decoder) ramp(node *yaml.Node, b *Breaker) error {
 		}
 	}
 	// The ramp ends at 100% whether or not that is written.
-	if len(steps) > 0 && steps[len(steps)-1].share == 1 {
+	if len(steps) > 0 && steps[len(steps)-1].value == 1 {
 		steps = steps[:len(steps)-1]
 	}
 	for i, step := range steps {
-		if step.share == 0 || step.share == 1 || i > 0 && step.share <= steps[i-1].share || i == mostSteps {
+		if step.value == 0 || step.value == 1 || i > 0 && step.value <= steps[i-1].value || i == mostSteps {
 			return fmt.Errorf("the ramp must rise in at most %d steps between 0%% and 100%%, such as [10%%, 50%%]", mostSteps)
 		}
 	}

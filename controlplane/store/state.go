@@ -54,6 +54,15 @@ func (s State) ActiveOverrides() []Override {
 	return slices.DeleteFunc(slices.Clone(s.Overrides), Override.Expired)
 }
 
+// OverridesByBackend indexes the ActiveOverrides.
+func (s State) OverridesByBackend() map[netip.AddrPort]Override {
+	overrides := map[netip.AddrPort]Override{}
+	for _, override := range s.ActiveOverrides() {
+		overrides[override.Backend] = override
+	}
+	return overrides
+}
+
 // Interface is an interface that should be attached, and the mode that was asked for.
 type Interface struct {
 	Name string      `json:"name"`

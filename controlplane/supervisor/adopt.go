@@ -1,13 +1,11 @@
 package supervisor
 
 import (
-	"net/netip"
 	"time"
 
 	"xdplimit/breaker"
 	"xdplimit/controlplane/compile"
 	"xdplimit/controlplane/instance"
-	"xdplimit/controlplane/store"
 	"xdplimit/loader"
 	"xdplimit/maps"
 )
@@ -34,10 +32,7 @@ func (s *Supervisor) adopt(published instance.Published) error {
 		s.mapsStamp = stamp
 	}
 
-	overrides := map[netip.AddrPort]*store.Override{}
-	for _, override := range published.State.ActiveOverrides() {
-		overrides[override.Backend] = &override
-	}
+	overrides := published.State.OverridesByBackend()
 	earlierPools, earlier := s.pools, s.bySlot
 	s.pools, s.bySlot = map[string]*pool{}, map[int]*backend{}
 	for _, settings := range published.Pools {
@@ -50,7 +45,7 @@ func (s *Supervisor) adopt(published instance.Published) error {
 		for _, b := range p.backends {
 			s.bySlot[b.slot] = b
 			b.setOverride(overrides[b.address])
-			if b.forced || b.Snapshot().State != breaker.Closed {
+			if b.forced() || b.Snapshot().State != breaker.Closed {
 				s.watched[b] = true
 			}
 		}

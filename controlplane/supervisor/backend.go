@@ -32,8 +32,7 @@ type backend struct {
 	successes  uint64
 	lost       [maps.Faults]uint32
 
-	forced   bool
-	override store.Override
+	override store.Override // zero if it has none
 
 	lastFault    string
 	lastFaultAt  time.Time
@@ -43,18 +42,18 @@ type backend struct {
 	health       health
 }
 
-func (b *backend) setOverride(override *store.Override) {
-	b.forced, b.override = override != nil, store.Override{}
+func (b *backend) forced() bool { return b.override.Backend.IsValid() }
+
+func (b *backend) setOverride(override store.Override) {
+	b.override = override
 	switch {
-	case override == nil:
+	case !b.forced():
 		b.SetOverride(breaker.Auto)
-		return
 	case override.Open:
 		b.SetOverride(breaker.ForcedOpen)
 	default:
 		b.SetOverride(breaker.ForcedClosed)
 	}
-	b.override = *override
 }
 
 // foldSuccesses gives the breaker the successes up to this count of the kernel's.
@@ -95,7 +94,7 @@ func (s *Supervisor) publish(p *pool) {
 		if p.settings.DryRun {
 			log = log.With("dry_run", true)
 		}
-		if transition.To == breaker.Open && !b.forced {
+		if transition.To == breaker.Open && !b.forced() {
 			log.Warn("breaker", "last_fault", b.lastFault)
 		} else {
 			log.Info("breaker")
@@ -106,7 +105,7 @@ func (s *Supervisor) publish(p *pool) {
 func (s *Supervisor) lease(b *backend, now time.Time) {
 	lease := maps.Lease{Snapshot: b.Snapshot(), Share: b.Share()}
 	// An override is in the program itself, and must leave nothing behind when it is lifted.
-	if b.forced {
+	if b.forced() {
 		lease.State = breaker.Closed
 	}
 	lease.Expiry = now.Add(min(leaseLife, max(lease.Until.Sub(now), 0)+leaseGrace))

@@ -36,7 +36,7 @@ func (s *Supervisor) checkHealth(ctx context.Context, p *pool, now time.Time) {
 		if h.checking || now.Before(h.due) {
 			continue
 		}
-		h.checking = s.probe(ctx, b, check.Path, check.Timeout.Or(p.settings.Timeout()), func(err error) { b.takeHealth(err) })
+		h.checking = s.probe(ctx, b, check.Path, check.Timeout.Or(p.settings.Timeout()), b.takeHealth)
 		if h.checking {
 			h.due = now.Add(check.Interval())
 		}

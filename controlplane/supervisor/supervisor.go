@@ -13,6 +13,7 @@ import (
 
 	"xdplimit/breaker"
 	"xdplimit/controlplane/instance"
+	"xdplimit/controlplane/store"
 	"xdplimit/loader"
 	"xdplimit/maps"
 )
@@ -134,7 +135,7 @@ func (s *Supervisor) advance(ctx context.Context, drained bool) {
 	anyOpen := false
 	for b := range s.watched {
 		if b.override.Expired() {
-			b.setOverride(nil)
+			b.setOverride(store.Override{})
 			s.publish(b.pool)
 		}
 		s.confirm(ctx, b, now)
@@ -142,7 +143,7 @@ func (s *Supervisor) advance(ctx context.Context, drained bool) {
 		anyOpen = anyOpen || state == breaker.Open
 		if state != breaker.Closed {
 			s.lease(b, now)
-		} else if !b.forced && b.isQuiet(now) {
+		} else if !b.forced() && b.isQuiet(now) {
 			delete(s.watched, b)
 		}
 	}

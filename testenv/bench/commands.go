@@ -40,7 +40,7 @@ func (b *bench) commands() {
 		{"999 rules", testenv.PortRules(999, "1000/s"), 0, 0, 0, 9},
 		{"100,000 prefixes", manyPrefixes(), 0, 0, 0, 5},
 		{"a pool of 3 backends", oneRule("1000/s") + "\n" + testenv.Pool("protocol: http", crowd(3)...), 150, 100, 30, 21},
-		{"10,000 backends", oneRule("1000/s") + "\n" + testenv.Pool("protocol: http", crowd(10_000)...), 0, 0, 0, 5},
+		{"10,000 backends", oneRule("1000/s") + "\n" + testenv.Pool("protocol: http", crowd(manyBackends)...), 0, 0, 0, 5},
 	} {
 		server, _ := testenv.NewPair(b)
 		limiter := testenv.NewLimiter(server)
